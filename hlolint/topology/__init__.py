@@ -1,0 +1,6 @@
+"""Machines: which devices there are, and what links them. Knows nothing of HLO."""
+
+from hlolint.topology.model import Topology, TopologyError
+from hlolint.topology.spec import load_topology
+
+__all__ = ["Topology", "TopologyError", "load_topology"]

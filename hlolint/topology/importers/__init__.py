@@ -1,0 +1,47 @@
+"""Reads a topology file, whichever tool or person wrote it."""
+
+import codecs
+import re
+from pathlib import Path
+
+from hlolint.topology.importers.neuron_ls import read_neuron_json, read_neuron_table
+from hlolint.topology.importers.nvidia_smi import read_nvidia_matrix
+from hlolint.topology.model import Topology, TopologyError
+from hlolint.topology.toml_format import parse_toml, topology_from_table
+
+_MAX_BYTES = 4 * 2**20
+# A terminal's escape code, also as it looks once a paste has dropped or spelt out the ESC.
+_ESCAPE_CODE = re.compile(
+    r"(?:\x1b|\^\[|\\e|\\033|\\x1b|[\u241b\ufffd])\[[0-9;?]*[A-Za-z]|\[[0-9;]+m"
+)
+
+
+def read_topology_file(path: str) -> Topology:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(_MAX_BYTES + 1)
+        if len(raw) > _MAX_BYTES:
+            raise TopologyError("too large to be a topology")
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        return _read_text(re.sub(r"\r+\n?", "\n", text), Path(path))
+    except OSError as error:
+        raise TopologyError(f"{path}: {error.strerror}") from None
+    except TopologyError as error:
+        raise TopologyError(f"{path}: {error}") from None
+
+
+def _read_text(text: str, path: Path) -> Topology:
+    if path.suffix.lower() == ".toml" or re.search(r"^\s*version\s*=", text, re.MULTILINE):
+        return topology_from_table(parse_toml(text), path.name)
+    text = _ESCAPE_CODE.sub("", text)
+    if '"neuron_device"' in text:
+        return read_neuron_json(text, path.name)
+    if re.search(r"\|\s*NEURON\s*\|", text):
+        return read_neuron_table(text, path.name)
+    if re.search(r"\bGPU\d+\s", text):
+        return read_nvidia_matrix(text, path.name)
+    raise TopologyError(
+        "not a topology; expected the output of `neuron-ls` or `nvidia-smi topo -m`, "
+        "or a TOML file that starts with `version = 1`"
+    )
