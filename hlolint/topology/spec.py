@@ -77,9 +77,7 @@ def _shape_of_size(preset: Preset, family: str, size: str) -> str:
 def _with_nodes(topology: Topology, count: str) -> Topology:
     noun = topology.node_noun
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", count):
-        raise TopologyError(
-            f"`{count}` is not a number of {noun}s; for two, write `{topology.name}:2`"
-        )
+        raise TopologyError(f"`{count}` is not a number of {noun}s; for two, write `{topology.name}:2`")
     nodes = int(count)
     if nodes > 1 and topology.network is None:
         raise TopologyError(f"{topology.name} has no network for collectives between {noun}s")

@@ -116,9 +116,7 @@ def _build(chips: list[_Chip], name: str, instance_type: str | None) -> Topology
     )
 
 
-def _known_machine(
-    instance_type: str | None, chips: int, cores: int, pairs: set[tuple[int, int]]
-) -> Topology | None:
+def _known_machine(instance_type: str | None, chips: int, cores: int, pairs: set[tuple[int, int]]) -> Topology | None:
     """The preset with this very wiring, which knows the speeds that `neuron-ls` does not print."""
     named = find_preset(instance_type) if instance_type else None
     machines = [preset.topology for preset in all_presets()]

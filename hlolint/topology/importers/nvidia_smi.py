@@ -33,16 +33,11 @@ def read_nvidia_matrix(text: str, name: str) -> Topology:
         notes.append("An NVLink is taken as 25 GB/s, as up to H100; Blackwell has twice that.")
     widths = set(nvlinks.values())
     fabric: Switch | Wiring
-    if len(nvlinks) == len(cells) and len(widths) == 1 and sum(nvlinks.values()) * 2 > (
-        _MOST_NVLINKS * count
-    ):
+    if len(nvlinks) == len(cells) and len(widths) == 1 and sum(nvlinks.values()) * 2 > (_MOST_NVLINKS * count):
         fabric = Switch(count, Link("NVLink", widths.pop() * _NVLINK_BANDWIDTH))
     else:
         notes.append("PCIe is taken as generation 4, 31 GB/s.")
-        direct = tuple(
-            (a, b, Link(f"NVLink x{width}", width * _NVLINK_BANDWIDTH))
-            for (a, b), width in nvlinks.items()
-        )
+        direct = tuple((a, b, Link(f"NVLink x{width}", width * _NVLINK_BANDWIDTH)) for (a, b), width in nvlinks.items())
         bus = Link("PCIe", _PCIE_BANDWIDTH, slow=bool(nvlinks))
         fabric = Wiring(count, direct, bus, _islands(count, cells))
     return Topology(

@@ -1,0 +1,170 @@
+"""The machine that a dump's side files describe, as far as they do."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from math import prod
+
+from hlolint.topology.catalog import Preset, all_presets, format_shape
+from hlolint.topology.fabrics import Grid, Switch
+from hlolint.topology.model import Link, Topology
+
+_MAX_AXIS = 1024
+
+
+def topology_from_dump(
+    *,
+    device_count: int,
+    target_arguments: str | None = None,
+    gpu_target_config: str | None = None,
+    pjrt_topology: str | bytes | None = None,
+) -> Topology | None:
+    """Read `target_arguments.txt`, `gpu_target_config.pbtxt` and `topology.textproto` or `.pb`.
+
+    `device_count` is the program's. A GPU dump that names only its card gives a machine of that
+    many devices with no fabric. A CPU dump, or a damaged file, gives None.
+    """
+    if target_arguments:
+        return _tpu(target_arguments, device_count)
+    return _gpu(gpu_target_config or "", _gpu_layout(pjrt_topology), device_count)
+
+
+def _tpu(text: str, device_count: int) -> Topology | None:
+    arguments = text.rpartition("tpu_topology_args")[2]
+    hosts, per_host = _axes(arguments, "host_bounds"), _axes(arguments, "chips_per_host_bounds")
+    version = re.search(r"\bversion: TPU_VERSION_(\w+)", arguments)
+    if hosts is None or per_host is None or version is None:
+        return None
+    shape = tuple(_size(hosts, axis) * _size(per_host, axis) for axis in "xyz")
+    if not all(1 <= size <= _MAX_AXIS for size in shape):
+        return None
+    wrap = tuple((_axes(arguments, "wrap") or {}).get(axis) == "true" for axis in "xyz")
+    slices = max(1, len(re.findall(r"\bslice_info\b", text)))
+    chip = f"{version[1]} {_string(arguments, 'variant')}".strip()
+    preset = next((p for p in all_presets() if chip in p.facts.get("dump_versions", ())), None)
+    if preset:
+        topology = _known_tpu(preset, shape, wrap, _string(arguments, "chip_config_name"))
+    else:
+        topology = Topology(
+            f"tpu:{format_shape(shape)}",
+            prod(shape),
+            Grid(shape, wrap, (Link("ICI"),) * 3),
+            network=Link("DCN", slow=True),
+            node_noun="slice",
+            description="Google TPU of a generation that has no preset",
+        )
+    # More devices than that can only mean that each core of a chip is a device.
+    needed = -(-device_count // (slices * prod(shape)))
+    topology = topology._replace(
+        name=f"{topology.name}:{slices}" if slices > 1 else topology.name,
+        nodes=slices,
+        devices_per_chip=max(topology.devices_per_chip, min(needed, 2)),
+        source="the dump's target_arguments.txt",
+    )
+    if re.search(r"\btwist: true", arguments):
+        return topology._replace(fabric=None, notes=("A twisted torus is not modelled.",))
+    return topology
+
+
+def _known_tpu(preset: Preset, shape: tuple[int, ...], wrap: tuple[bool, ...], config: str) -> Topology:
+    assert isinstance(preset.topology.fabric, Grid)
+    axes = len(preset.topology.fabric.shape) if shape[2] == 1 else 3
+    topology = preset.slice(shape[:axes], wrap[:axes])
+    if preset.facts.get("splits_without_megacore") and not config.startswith("megacore"):
+        note = "Without megacore each chip is two devices, which share its memory."
+        return topology._replace(devices_per_chip=2, notes=(note,))
+    return topology
+
+
+def _gpu(config: str, layout: tuple[str, int, int] | None, device_count: int) -> Topology | None:
+    card = _string(config, "name") or _string(config, "device_description_str")
+    size = re.search(r"\bdevice_memory_size: (\d{1,18})\n", config)
+    memory = (int(size[1]) or None) if size else None
+    if layout is None:
+        if not card and memory is None:
+            return None
+        source = "the dump's gpu_target_config.pbtxt"
+        return Topology(card or "GPU", device_count, None, device_memory=memory, source=source)
+    card, nodes, per_node = card or layout[0] or "GPU", layout[1], layout[2]
+    # The dump tells the fast domains apart, but not what is inside one, nor the network's speed.
+    cards = [p for p in all_presets() if p.facts.get("card", "\0") in card]
+    like = max(cards, key=lambda p: len(p.facts["card"])).topology if cards else None
+    link = like.fabric.link if like and isinstance(like.fabric, Switch) else Link("in node")
+    return Topology(
+        f"{nodes} x {per_node} {card}",
+        per_node,
+        Switch(per_node, link),
+        nodes=nodes,
+        network=Link("network", like and like.network and like.network.bandwidth, slow=True),
+        device_memory=memory,
+        source="the dump's topology file",
+        notes=(f"Link speeds are taken from {like.name}.",) if like else (),
+    )
+
+
+def _gpu_layout(description: str | bytes | None) -> tuple[str, int, int] | None:
+    """The card, the number of fast domains and the GPUs in each, from a `GpuTopologyProto`."""
+    try:
+        if isinstance(description, bytes):
+            wrapped = _fields(_fields(description)[9])
+            kind, payload = _text(wrapped[1]), wrapped[2]
+        else:
+            kind = _string(description or "", "type_url")
+            escaped = _string(description or "", "value").encode()
+            payload = codecs.decode(escaped, "unicode_escape").encode("latin-1")
+        if not kind.endswith("GpuTopologyProto"):
+            return None
+        fields = _fields(payload)
+        counts = [n for n in (fields[4], fields[5], fields[6]) if isinstance(n, int)]
+        domains, hosts, per_host = counts
+    except (LookupError, ValueError):
+        return None
+    if not all(1 <= count <= 2**20 for count in counts):  # XLA writes -1 for uneven hosts
+        return None
+    return _text(fields.get(3, b"")), domains, hosts * per_host
+
+
+def _fields(message: bytes | int) -> dict[int, bytes | int]:
+    """The numbers and strings of one small proto message; not worth importing protobuf for."""
+    if isinstance(message, int):
+        raise ValueError("not a message")
+    fields: dict[int, bytes | int] = {}
+    at = 0
+    while at < len(message):
+        tag, at = _varint(message, at)
+        if tag & 7 in (1, 5):
+            at += 8 if tag & 7 == 1 else 4
+            continue
+        value, at = _varint(message, at)
+        fields[tag >> 3] = message[at : at + value] if tag & 7 == 2 else value
+        at += value if tag & 7 == 2 else 0
+    return fields
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for index in range(10):
+        value |= (data[at + index] & 0x7F) << 7 * index
+        if data[at + index] < 0x80:
+            return value, at + index + 1
+    raise ValueError("not a varint")
+
+
+def _text(value: bytes | int) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else ""
+
+
+def _string(text: str, key: str) -> str:
+    match = re.search(rf'\b{key}: "((?:[^"\\\n]|\\.)*)"', text)
+    return match[1] if match else ""
+
+
+def _axes(text: str, key: str) -> dict[str, str] | None:
+    match = re.search(rf"\b{key}:? \{{([^{{}}]*)\}}", text)
+    return dict(re.findall(r"\b([xyz]): (true|\d{1,6})\b", match[1])) if match else None
+
+
+def _size(bounds: dict[str, str], axis: str) -> int:
+    size = bounds.get(axis, "1")
+    return int(size) if size.isdecimal() else 0

@@ -1,0 +1,288 @@
+"""The cost model: what a collective puts on each link of a machine.
+
+Collectives are hierarchical: a group exchanges inside each node, and sends between nodes only
+what the other nodes lack. Every load here is for a payload of one byte, and scales with it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from hlolint.topology.fabrics import Fabric, Grid, Hop, Switch
+from hlolint.topology.model import Link, Topology
+from hlolint.topology.tours import best_tour
+
+ON_CHIP = Link("on chip")
+_MOST_PEERS = 32  # an all-to-all over scattered chips is routed to this many peers of each
+
+Factors = tuple[tuple[int, int], ...]
+"""The (size, stride) of each axis along which the members of a group differ."""
+
+
+class Load(NamedTuple):
+    """The traffic of one collective, in the node that has the most."""
+
+    network_bytes: float = 0.0
+    """Sent to other nodes."""
+    slow_bytes: float = 0.0
+    """Sent over slow links inside the node, such as PCIe."""
+    hop_bytes: float = 0.0
+    """On a grid, bytes times the links that they pass."""
+    grid_bytes: float = 0.0
+    """The same if every transfer took one hop."""
+    hops: int = 0
+    """The most grid links between a chip and the next one that it must reach."""
+    seconds: float | None = 0.0
+    """The time that the busiest link needs; None if a speed is unknown."""
+    slowest: Link | None = None
+
+
+class _Part(NamedTuple):
+    """The members that one group has in one node."""
+
+    devices: tuple[int, ...]
+    group_nodes: int
+    group_size: int
+
+
+def group_load(topology: Topology, groups: Iterable[Sequence[int]], *, all_to_all: bool) -> Load:
+    """An all-gather whose result is one byte, or an all-to-all whose operand is."""
+    per_node = topology.devices_per_node
+    parts: dict[int, list[_Part]] = defaultdict(list)
+    for group in groups:
+        members: dict[int, list[int]] = defaultdict(list)
+        for device in sorted(group):
+            members[device // per_node].append(device % per_node)
+        for node, devices in members.items():
+            parts[node].append(_Part(tuple(devices), len(members), len(group)))
+    unlike_nodes = dict.fromkeys(tuple(sorted(node)) for node in parts.values())
+    return _busiest([_node_load(topology, node, all_to_all) for node in unlike_nodes])
+
+
+def strided_load(topology: Topology, factors: Factors, count: int, *, all_to_all: bool) -> Load:
+    """`group_load` for regular groups over devices 0 to count - 1, from one node if all are alike."""
+    per_node = min(topology.devices_per_node, count)
+    inside = _inside_node(factors, per_node) if count % per_node == 0 else None
+    if inside is None:
+        return group_load(topology, strided_groups(factors, count), all_to_all=all_to_all)
+    size = prod(size for size, _ in factors)
+    parts = [_Part(g, size // len(g), size) for g in strided_groups(inside, per_node)]
+    return _node_load(topology, parts, all_to_all)
+
+
+def pair_load(topology: Topology, pairs: Iterable[tuple[int, int]]) -> Load:
+    """One byte from each source to its target."""
+    per_node = topology.devices_per_node
+    transfers: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for source, target in pairs:
+        if source != target:
+            stays = source // per_node == target // per_node
+            local = (source % per_node, target % per_node if stays else -1)
+            transfers[source // per_node].append(local)
+    loads = []
+    for unlike_node in dict.fromkeys(tuple(sorted(node)) for node in transfers.values()):
+        node = _NodeTraffic(topology)
+        for source, target in unlike_node:
+            if target < 0:
+                node.leave([topology.chip_of(source)], 1.0)
+            else:
+                node.send(topology.chip_of(source), topology.chip_of(target), 1.0)
+        loads.append(node.load())
+    return _busiest(loads)
+
+
+def strided_groups(factors: Factors, count: int) -> list[tuple[int, ...]]:
+    members, firsts, covered = [0], [0], 1
+    for size, stride in [*sorted(factors, key=lambda factor: factor[1]), (1, count)]:
+        firsts = [gap + first for gap in range(0, stride, covered) for first in firsts]
+        members = [step * stride + member for step in range(size) for member in members]
+        covered = stride * size
+    return [tuple([first + member for member in members]) for first in firsts]
+
+
+def _inside_node(factors: Factors, per_node: int) -> Factors | None:
+    """The part of the factors that stays in a node, or None if nodes cut the groups unevenly."""
+    inside = []
+    for size, stride in factors:
+        if per_node % (size * stride) == 0:
+            inside.append((size, stride))
+        elif per_node % stride == 0 and size * stride % per_node == 0:
+            inside.append((per_node // stride, stride))
+        elif stride % per_node:
+            return None
+    return tuple(inside)
+
+
+def _node_load(topology: Topology, parts: Iterable[_Part], all_to_all: bool) -> Load:
+    node = _NodeTraffic(topology)
+    for devices, group_nodes, group_size in parts:
+        on_chip = Counter(device // topology.devices_per_chip for device in devices)
+        chips, here = tuple(on_chip), len(devices)
+        if group_nodes > 1 and all_to_all:
+            node.leave(chips, here * (group_size - here) / group_size)
+        elif group_nodes > 1:
+            node.leave(chips, (group_nodes - 1) / group_nodes)
+        if here > len(chips):
+            node.links.setdefault(ON_CHIP)
+        if len(chips) > 1:
+            # What each chip has for all the chips of this part, itself included.
+            total = here * here / len(chips) / group_size if all_to_all else 1.0
+            node.exchange(chips, total, all_to_all)
+    return node.load()
+
+
+class _NodeTraffic:
+    """Adds up the bytes on each wire of one node."""
+
+    def __init__(self, topology: Topology) -> None:
+        assert topology.fabric is not None
+        self.fabric: Fabric = topology.fabric
+        self.network = topology.network
+        self.links: dict[Link, None] = {}
+        self.wires: dict[Hop, float] = defaultdict(float)
+        # Whole lines of a grid that carry the same, by (axis, first chip, coordinates, all-to-all).
+        self.lines: dict[tuple[int, int, tuple[int, ...], bool], float] = defaultdict(float)
+        self.senders: set[int] = set()
+        self.network_bytes = self.slow_bytes = self.hop_bytes = self.grid_bytes = 0.0
+        self.hops = 0
+
+    def leave(self, chips: Iterable[int], size: float) -> None:
+        self.senders.update(chips)
+        self.network_bytes += size
+
+    def send(self, source: int, target: int, size: float, *, neighbours: bool = True) -> None:
+        route = self.fabric.route(source, target)
+        if not route:
+            self.links.setdefault(ON_CHIP)
+        for hop in route:
+            self.wires[hop] += size
+        if any(hop.link.slow for hop in route):
+            self.slow_bytes += size
+        if route and isinstance(self.fabric, Grid):
+            self.hop_bytes += size * len(route)
+            self.grid_bytes += size
+            if neighbours:
+                self.hops = max(self.hops, len(route))
+
+    def exchange(self, chips: tuple[int, ...], total: float, all_to_all: bool) -> None:
+        """Each chip sends `total / len(chips)` for each of the others."""
+        count = len(chips)
+        sent = total * (count - 1) / count
+        if isinstance(self.fabric, Switch):
+            for chip in chips:
+                self.wires[Hop(("out", chip), self.fabric.link)] += sent
+        elif isinstance(self.fabric, Grid) and self._by_axis(self.fabric, chips, total, all_to_all):
+            self.grid_bytes += sent * count
+        elif all_to_all:
+            shifts = range(1, count, -(-count // _MOST_PEERS))
+            for shift in shifts:
+                for index, chip in enumerate(chips):
+                    self.send(chip, chips[index - shift], sent / len(shifts), neighbours=False)
+            self._note_gaps(best_tour(self.fabric, chips))
+        else:
+            tour = best_tour(self.fabric, chips)
+            for index, chip in enumerate(tour):
+                self.send(chip, tour[index - 1], sent / 2, neighbours=False)
+                self.send(tour[index - 1], chip, sent / 2, neighbours=False)
+            self._note_gaps(tour)
+
+    def _note_gaps(self, tour: Sequence[int]) -> None:
+        if isinstance(self.fabric, Grid):
+            gaps = [self.fabric.distance(tour[i - 1], chip) for i, chip in enumerate(tour)]
+            self.hops = max(self.hops, sorted(gaps)[-2])  # the longest is only the way back
+
+    def _by_axis(self, grid: Grid, chips: tuple[int, ...], total: float, all_to_all: bool) -> bool:
+        """If the chips are a box, perhaps with gaps, let them use all of its axes at once."""
+        spans = [
+            tuple(sorted({chip // stride % size for chip in chips}))
+            for size, stride in zip(grid.shape, grid.strides, strict=True)
+        ]
+        if prod(map(len, spans)) != len(chips):
+            return False
+        axes = [axis for axis, span in enumerate(spans) if len(span) > 1]
+        sent = total if all_to_all else total * (len(chips) - 1) / len(chips) / len(axes)
+        for axis in axes:
+            size, stride, span = grid.shape[axis], grid.strides[axis], spans[axis]
+            for chip in chips:
+                if chip // stride % size == span[0]:
+                    self.lines[axis, chip - span[0] * stride, span, all_to_all] += sent
+        return True
+
+    def _spread_lines(self, grid: Grid) -> None:
+        for (axis, first, span, all_to_all), sent in self.lines.items():
+            shares, gap = _line_shares(grid.shape[axis], grid.wrap[axis], span, all_to_all)
+            stride, link = grid.strides[axis], grid.links[axis]
+            self.hops = max(self.hops, gap)
+            for (start, end), share in shares:
+                self.wires[Hop((first + start * stride, first + end * stride), link)] += sent * share
+                self.hop_bytes += sent * share
+
+    def load(self) -> Load:
+        if isinstance(self.fabric, Grid):
+            self._spread_lines(self.fabric)
+        busiest: dict[Link, float] = defaultdict(float)
+        for hop, size in self.wires.items():
+            busiest[hop.link] = max(busiest[hop.link], size)
+        if self.network and self.senders:
+            busiest[self.network] = self.network_bytes / len(self.senders)
+        times = [size / link.bandwidth for link, size in busiest.items() if link.bandwidth]
+        return Load(
+            self.network_bytes,
+            self.slow_bytes,
+            self.hop_bytes,
+            self.grid_bytes,
+            self.hops,
+            max(times, default=0.0) if len(times) == len(busiest) else None,
+            self.network if self.senders else _slowest([*self.links, *busiest]),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _line_shares(
+    size: int, wrap: bool, span: tuple[int, ...], all_to_all: bool
+) -> tuple[list[tuple[tuple[int, int], float]], int]:
+    """Bytes on each link of one grid line if its members send one each, and their widest gap."""
+    shares: dict[tuple[int, int], float] = defaultdict(float)
+    ring = [(span[index - 1], member) for index, member in enumerate(span)]
+    if all_to_all:
+        transfers = [(a, b, 1 / len(span)) for a in span for b in span if a != b]
+    else:
+        transfers = [(a, b, 0.5) for pair in ring for a, b in (pair, pair[::-1])]
+    line = Grid((size,), (wrap,), (ON_CHIP,))
+    for start, end, share in transfers:
+        steps = line.steps(0, start, end)
+        # Half way round a ring, both ways are as short, and each takes half.
+        ways = (steps, -steps) if wrap and size > 2 and 2 * abs(steps) == size else (steps,)
+        for way in ways:
+            step = 1 if way > 0 else -1
+            for at in range(start, start + way, step):
+                shares[at % size, (at + step) % size] += share / len(ways)
+    return list(shares.items()), sorted(line.distance(a, b) for a, b in ring)[-2]
+
+
+def _slowest(links: Iterable[Link]) -> Link | None:
+    def slowness(link: Link) -> tuple[bool, bool, float, bool]:
+        # At equal speed an uplink, whose name extends its bus's, says more than the bus.
+        return link.slow, link != ON_CHIP, -(link.bandwidth or 0.0), " " in link.name
+
+    return max(links, key=slowness, default=None)
+
+
+def _busiest(loads: list[Load]) -> Load:
+    if len(loads) < 2:
+        return loads[0] if loads else Load()
+    times = [load.seconds for load in loads if load.seconds is not None]
+    leaving = [load for load in loads if load.network_bytes]
+    return Load(
+        max(load.network_bytes for load in loads),
+        max(load.slow_bytes for load in loads),
+        max(load.hop_bytes for load in loads),
+        max(load.grid_bytes for load in loads),
+        max(load.hops for load in loads),
+        max(times) if len(times) == len(loads) else None,
+        _slowest(load.slowest for load in leaving or loads if load.slowest),
+    )

@@ -1,0 +1,65 @@
+import pytest
+
+from hlolint.topology.from_dump import topology_from_dump
+
+CARD = 'gpu_device_info {\n  device_memory_size: 84942979072\n  name: "NVIDIA H100 80GB HBM3"\n}\n'
+
+
+def arguments(version, extra="", hosts="x: 1 y: 2 z: 1", wrap=""):
+    return (
+        f"tpu_topology_args {{ version: TPU_VERSION_{version} {extra}\n"
+        f"chips_per_host_bounds {{ x: 2 y: 2 z: 1 }} host_bounds {{ {hosts} }} wrap {{ {wrap} }} }}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "devices", "gib"),
+    [
+        (arguments("VIPERFISH", 'variant: "lite"'), "tpu-v5e:2x4", 8, 16),
+        (arguments("2093c6a02"), "tpu-v5p:2x4x1", 8, 95),
+        (arguments("cc8675309"), "tpu-v6e:2x4", 8, 32),
+        (arguments("6acc60406"), "tpu-7x:2x4x1", 16, 96),
+        (arguments("PUFFERFISH", 'chip_config_name: "default"'), "tpu-v4:2x4x1", 16, 32),
+        (arguments("PUFFERFISH", 'chip_config_name: "megacore"'), "tpu-v4:2x4x1", 8, 32),
+        ("slice_info {} slice_info {} " + arguments("GHOSTLITE"), "tpu-v6e:2x4:2", 16, 32),
+        (arguments("UNHEARD_OF"), "tpu:2x4x1", 8, None),
+    ],
+)
+def test_tpu(text, name, devices, gib):
+    topology = topology_from_dump(device_count=4, target_arguments=text)
+    assert (topology.name, topology.device_count) == (name, devices)
+    assert topology.device_memory == (gib and gib * 2**30)
+
+
+def test_tpu_wraps_only_where_the_dump_says():
+    text = arguments("VIPERFISH", hosts="x: 2 y: 2 z: 4", wrap="x: true z: true")
+    topology = topology_from_dump(device_count=64, target_arguments=text)
+    assert topology.fabric.wrap == (True, False, True)
+
+
+def test_a_card_says_nothing_of_the_wiring():
+    topology = topology_from_dump(device_count=16, gpu_target_config=CARD)
+    assert (topology.device_memory, topology.fabric) == (84942979072, None)
+
+
+def test_gpu_domains_from_text_and_binary():
+    kind = "type.googleapis.com/xla.GpuTopologyProto"
+    text = f'platform_specific_topology {{ type_url: "{kind}" value: " \\002(\\0010\\010" }}'
+    wrapped = bytes([10, len(kind)]) + kind.encode() + b"\x12\x06 \x02(\x010\x08"
+    for description in (text, bytes([74, len(wrapped)]) + wrapped):
+        topology = topology_from_dump(device_count=16, gpu_target_config=CARD, pjrt_topology=description)
+        assert (topology.nodes, topology.devices_per_node) == (2, 8)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {},
+        {"pjrt_topology": 'platform_name: "cpu"'},
+        {"pjrt_topology": b"\x4a\xff\xff"},
+        {"target_arguments": arguments("VIPERFISH")[:70]},
+        {"gpu_target_config": CARD[:45]},
+    ],
+)
+def test_cpu_and_cut_files_give_nothing(files):
+    assert topology_from_dump(device_count=8, **files) is None
