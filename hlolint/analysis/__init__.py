@@ -1,0 +1,1 @@
+"""Facts that several rules need, each computed once per module, on demand."""

@@ -1,0 +1,100 @@
+"""How many devices a module runs on, and which shardings it declares."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from hlolint.analysis.facts import fact
+from hlolint.hlo import Instruction, Module, Sharding
+from hlolint.hlo.errors import check_device_count
+from hlolint.hlo.groups import GroupMode
+from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+
+_MAY_USE_GLOBAL_IDS = ("all-reduce", "all-gather", "reduce-scatter", "collective-reduce")
+
+
+class DeviceGrid(NamedTuple):
+    replicas: int
+    partitions: int
+    is_declared: bool
+    """False where the counts are worked out from shardings and groups, which then cannot be checked against them."""
+
+    @property
+    def devices(self) -> int:
+        return self.replicas * self.partitions
+
+
+def group_mode(collective: Instruction) -> GroupMode:
+    if collective.attribute("channel_id") is None:
+        return "cross-replica"
+    if not collective.opcode.startswith(_MAY_USE_GLOBAL_IDS):
+        return "cross-partition"
+    return "flattened" if collective.flag("use_global_device_ids") else "cross-replica-and-partition"
+
+
+@fact
+def annotated(module: Module) -> list[Instruction]:
+    """The instructions that have a `sharding=`."""
+    return module.with_attribute("sharding")
+
+
+def declared_sharding(instruction: Instruction) -> Sharding | None:
+    """The sharding of its result, from Shardy's attributes (which name the axes) or from `sharding=`."""
+    key = "xla.sdy.out_shardings" if instruction.target == "xla.sdy.LocalToGlobalShape" else "xla.sdy.sharding"
+    shardy = instruction.shardy_shardings(key) if instruction.module.shardy_meshes or not instruction.sharding else ()
+    if not shardy:
+        return instruction.sharding
+    return Sharding("tuple", elements=shardy) if instruction.shape.is_tuple else shardy[0]
+
+
+@fact
+def device_grid(module: Module) -> DeviceGrid:
+    replicas, partitions = module.declared_count("replica_count"), module.declared_count("num_partitions")
+    if partitions is None and replicas is None:
+        # Text leaves out a count of 1, but older XLA and many saved modules leave out any count.
+        if not annotated(module) and not module.find(*COLLECTIVES, *COLLECTIVE_STARTS) and not module.shardy_meshes:
+            return DeviceGrid(1, 1, is_declared=False)
+        assignment = module.placement.device_assignment
+        if assignment is None:
+            return _infer_grid(module)
+        replicas, partitions = len(assignment[0]), len(assignment)
+    grid = DeviceGrid(replicas or 1, partitions or 1, is_declared=True)
+    check_device_count(grid.devices)
+    # XLA takes a count of 1 for "not set", so the other count may still be missing.
+    if (
+        grid.partitions == 1
+        and module.format == "text"
+        and (inferred := _infer_grid(module, grid.replicas)).partitions > 1
+    ):
+        return inferred
+    return grid
+
+
+def _infer_grid(module: Module, replicas: int = 1) -> DeviceGrid:
+    spans: dict[str, int] = {}
+    seen = set()
+    for collective in module.find(*COLLECTIVES, *COLLECTIVE_STARTS):
+        is_permute = collective.opcode.startswith("collective-permute")
+        mode = group_mode(collective)
+        spelling = mode, collective.attribute("source_target_pairs" if is_permute else "replica_groups")
+        if spelling not in seen:
+            seen.add(spelling)
+            if is_permute:
+                span = max(map(max, collective.source_target_pairs), default=0) + 1
+            else:
+                order = collective.replica_groups.order
+                span = max(order.ids, default=0) + 1 if order.is_explicit else order.count
+            spans[mode] = max(spans.get(mode, 1), span)
+    sharded = Counter(
+        leaf.order.count for i in annotated(module) if i.sharding for leaf in i.sharding.leaves if leaf.order
+    )
+    replicas = max(replicas, spans.get("cross-replica", 1), spans.get("cross-replica-and-partition", 1))
+    partitions = max(
+        [
+            *(count for count, _ in sharded.most_common(1)),
+            *(mesh.count for mesh in module.shardy_meshes.values()),
+            spans.get("cross-partition", 1),
+            -(-spans.get("flattened", 1) // replicas),
+        ]
+    )
+    check_device_count(replicas * partitions)
+    return DeviceGrid(replicas, partitions, is_declared=False)

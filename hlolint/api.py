@@ -1,0 +1,210 @@
+"""What a rule is and sees, and what a finding is. Built-in rules and plug-ins use it alike."""
+
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from hlolint.analysis.collectives import Collective, collectives
+from hlolint.analysis.sources import user_source
+from hlolint.dump import Program
+from hlolint.hlo import Computation, Instruction, Module, Shape, Sharding, Source
+from hlolint.hlo.excerpt import Excerpt
+from hlolint.topology import Topology
+from hlolint.units import format_bytes
+
+__all__ = [
+    "Collective",
+    "Computation",
+    "Example",
+    "Finding",
+    "Instruction",
+    "Module",
+    "Place",
+    "Program",
+    "Rule",
+    "Shape",
+    "Sharding",
+    "Source",
+    "collectives",
+    "format_bytes",
+    "place",
+]
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+"""Worst first."""
+Effect = Literal["abort", "hang", "wrong-result", "time", "memory", "other"]
+
+
+class Place(NamedTuple):
+    """A spot in the dump and in the user's code. Plain data, so that it outlives its module."""
+
+    file: str
+    line: int | None = None
+    message: str = ""
+    module: str | None = None
+    stage: str | None = None
+    computation: str | None = None
+    instruction: str | None = None
+    op_name: str = ""
+    source: Source | None = None
+    excerpt: Excerpt | None = None
+    source_path: str | None = None
+    """Set by the engine where the source file is at hand: its path from the working directory."""
+    source_text: str | None = None
+
+
+def place(at: Instruction | Module, message: str = "", *, focus: str = "opcode", source: Source | None = None) -> Place:
+    """`focus` is what to underline: `opcode`, `shape`, `operands` or an attribute such as `replica_groups`."""
+    if isinstance(at, Module):
+        return Place(at.file, at.line, message, at.name, at.stage, source=source)
+    module = at.module
+    return Place(
+        module.file,
+        at.line,
+        message,
+        module.name,
+        module.stage,
+        at.computation.name,
+        at.name,
+        at.op_name,
+        source or user_source(at),
+        Excerpt.of(at, focus),
+    )
+
+
+class Finding(NamedTuple):
+    rule: str
+    severity: Severity
+    message: str
+    at: Place
+    help: str = ""
+    related: tuple[Place, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Further facts. In `notes` and `help`, lines after the first are drawings or code, and are never rewrapped."""
+    cause: Hashable = None
+    anchors: frozenset[tuple[str | None, ...]] = frozenset()
+    data: Mapping[str, Any] | None = None
+    """Figures for programs, as JSON values."""
+    count: int = 1  # type: ignore[assignment]
+    """How many instructions of one program have the fault."""
+    programs: int = 1
+    also: tuple[str, ...] = ()
+    fingerprint: str = ""
+
+
+class Example(NamedTuple):
+    """HLO that a rule must flag, or must pass. The tests run it, and the docs show the first of each."""
+
+    before: str = ""
+    """The module before optimizations."""
+    after: str = ""
+    """The final module."""
+    topology: str | None = None
+    files: Mapping[str, str] | None = None
+    """Further files of the dump folder by name, such as other programs or side files."""
+    options: Mapping[str, int | float] | None = None
+    hosts: bool = False
+
+
+class Context(NamedTuple):
+    """What the user told the run."""
+
+    topology: Topology | None = None
+    hosts: bool = False
+    options: Mapping[str, int | float] | None = None
+    unconverted: tuple[str, ...] = ()
+    """The StableHLO files of programs that left no HLO."""
+
+
+def without_numbers(text: str) -> str:
+    """Unrolled layers and recompiles differ only in their numbers."""
+    return re.sub(r"(?:[._]?\d+|\.clone)+", "", text)
+
+
+class Rule:
+    """A check. The docstring of a subclass explains it: a one-line summary, then why it matters and what to do."""
+
+    name: ClassVar[str]
+    effect: ClassVar[Effect] = "other"
+    """What the fault does to the program. The engine uses it to fold findings that have one cause."""
+    is_general: ClassVar[bool] = False
+    """Whether it sees a symptom that has many causes. Its finding then joins that of a rule which names the cause."""
+    explained_by: ClassVar[tuple[Effect, ...]] = ()
+    """Other rules' findings with these effects, in the same program, become related places of this rule's finding."""
+    defaults: ClassVar[Mapping[str, int | float]] = {}
+    """Thresholds that a config file can change. Read them from `self.options`."""
+    failing: ClassVar[Sequence[Example]] = ()
+    passing: ClassVar[Sequence[Example]] = ()
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.options = {**self.defaults, **(context.options or {})}
+        self.skipped: dict[str, None] = {}
+
+    def check(self, program: Program) -> Iterable[Finding]:
+        return ()
+
+    def summarize(self, program: Program) -> Any:
+        """Something small and picklable for `compare`, or None. It must not hold on to the IR."""
+        return None
+
+    def compare(self, summaries: Sequence[Any]) -> Iterable[Finding]:
+        """Called once, after all programs, with their summaries in order."""
+        return ()
+
+    def skip(self, reason: str) -> None:
+        """Says that the check could not run, and what would supply what it lacks."""
+        self.skipped[reason] = None
+
+    def finding(
+        self,
+        severity: Severity,
+        message: str,
+        at: Instruction | Module | Place,
+        *,
+        help: str = "",
+        related: Iterable[Place] = (),
+        notes: Iterable[str] = (),
+        cause: Hashable = None,
+        involves: Iterable[Instruction] = (),
+        data: Mapping[str, Any] | None = None,
+        count: int = 1,
+    ) -> Finding:
+        """Findings of a rule with equal `cause` become one, with a count. By default: same source line and message.
+
+        Findings of different rules become one if they are `at` the same instruction or `involves` names it.
+        """
+        if severity not in SEVERITIES:
+            raise ValueError(f"the severity must be one of {', '.join(SEVERITIES)}, not {severity!r}")
+        spot = at if isinstance(at, Place) else place(at)
+        anchors = {(i.module.stage, i.computation.name, i.name) for i in involves}
+        if spot.instruction:
+            anchors.add((spot.stage, spot.computation, spot.instruction))  # type: ignore[arg-type]
+        if cause is None:
+            origin = spot.source or without_numbers(spot.op_name or spot.instruction or "")
+            cause = origin, re.sub(r"`[^`]*`", lambda name: without_numbers(name[0]), message)
+        return Finding(
+            self.name,
+            severity,
+            message,
+            spot,
+            help,
+            tuple(related),
+            tuple(notes),
+            cause,
+            frozenset(anchors),
+            data,
+            count,
+        )
+
+    def error(self, message: str, at: Instruction | Module | Place, **details: Any) -> Finding:
+        """The dump shows that the program aborts, hangs or computes wrong values."""
+        return self.finding("error", message, at, **details)
+
+    def warning(self, message: str, at: Instruction | Module | Place, **details: Any) -> Finding:
+        """It runs, but at a cost worth fixing, or it breaks under a condition that the message names."""
+        return self.finding("warning", message, at, **details)
+
+    def note(self, message: str, at: Instruction | Module | Place, **details: Any) -> Finding:
+        return self.finding("note", message, at, **details)

@@ -1,0 +1,25 @@
+import click
+
+from hlolint.cli import options
+from hlolint.engine.registry import load_rules, summary_of
+from hlolint.report.words import dump_location
+
+
+@click.command()
+@options.rules_path
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
+def command(rule_paths: tuple[str, ...], output_format: str) -> int:
+    """List the rules."""
+    registry = load_rules(rule_paths)
+    if output_format == "json":
+        import json
+
+        listed = [{"name": name, "summary": summary_of(rule)} for name, rule in registry.rules.items()]
+        click.echo(json.dumps({"version": 1, "rules": listed}, indent=2))
+    else:
+        formatter = click.HelpFormatter()
+        formatter.write_dl([(name, summary_of(rule)) for name, rule in registry.rules.items()])
+        click.echo(formatter.getvalue() + "\n`hlolint explain RULE` says more.")
+    for problem in registry.problems:
+        click.echo(f"error: {dump_location(problem)}: {problem.message}", err=True)
+    return 2 if registry.problems else 0

@@ -1,0 +1,102 @@
+"""`hlolint PATH` lints; any other job is a subcommand."""
+
+import gc
+import importlib
+import io
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from hlolint import __version__
+from hlolint.cli import commands
+
+_DEFAULT = "lint"
+_HELP = """\
+Usage: hlolint ./xla_dump [OPTIONS]   find faults in what --xla_dump_to wrote
+       hlolint COMMAND [ARGS]         a path is a folder, archive, file or -
+
+  --topology NAME     the machine, such as dgx-h100:2 or inf2.48xlarge
+  --select, --ignore  rules to run or to leave out, with commas between
+  --fail-on LEVEL     error (default), warning, note or never
+  --format FORMAT     text (default), json, and more: see hlolint lint --help
+
+Commands:
+{commands}
+
+Exit code: 0 clean, 1 findings, 2 bad usage or unreadable input."""
+
+
+def _command_names() -> list[str]:
+    return sorted(name[:-3] for name in os.listdir(commands.__path__[0]) if name.endswith(".py") and name[0] != "_")
+
+
+def _load(name: str) -> click.Command:
+    return importlib.import_module(f"{commands.__name__}.{name}").command  # type: ignore[no-any-return]
+
+
+def _help() -> str:
+    return _HELP.format(
+        commands="\n".join(f"  {name:<13}{_load(name).get_short_help_str(65)}" for name in _command_names())
+    )
+
+
+def _has_piped_input() -> bool:
+    import stat
+
+    try:
+        mode = os.fstat(0).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
+
+
+def run(arguments: list[str]) -> int:
+    if arguments[:1] == ["--version"]:
+        click.echo(f"hlolint {__version__}")
+        return 0
+    if arguments[:1] in (["--help"], ["-h"]) or not (arguments or _has_piped_input()):
+        click.echo(_help(), err=not arguments)
+        return 0 if arguments else 2
+    name, program = _DEFAULT, "hlolint"
+    if arguments and arguments[0] in _command_names():
+        name, program, arguments = arguments[0], f"hlolint {arguments[0]}", arguments[1:]
+    command = _load(name)
+    from hlolint.engine.settings import UsageError
+    from hlolint.report.words import printable
+
+    try:
+        with command.make_context(program, arguments, help_option_names=["-h", "--help"]) as context:
+            return int(command.invoke(context) or 0)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except (click.ClickException, UsageError) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        hint = f"\nTry `hlolint {name} --help`." if isinstance(error, click.UsageError) else ""
+        click.echo(f"error: {printable(message)}{hint}", err=True)
+        return 2
+
+
+def main() -> NoReturn:
+    gc.disable()  # a run is short, and the engine collects between programs
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush complains
+        code = 141
+    except MemoryError:
+        click.echo("error: there is not enough memory for this input", err=True)
+        code = 2
+    except OSError as error:
+        click.echo(f"error: {error}", err=True)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 2
+    gc.freeze()  # the process is ending, so the last program need not be taken apart
+    sys.exit(code)

@@ -1,0 +1,74 @@
+"""The terminal: styled text on standard output, progress on standard error."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from hlolint.engine.linting import Progress
+from hlolint.report.words import one_line
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+_WIDEST = 120
+_QUIET_SECONDS = 0.5
+
+
+def console(color: str = "auto", *, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    is_off = color == "never" or (color == "auto" and bool(os.environ.get("NO_COLOR")))
+    return Console(
+        stderr=stderr,
+        force_terminal=True if color == "always" else None,
+        color_system=None if is_off else "standard" if color == "always" else "auto",
+        no_color=False,
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+
+
+def width_of(target: "Console") -> int:
+    """A pipe gets 80 columns whatever terminal is around it, unless COLUMNS says otherwise."""
+    return max(min(target.width, _WIDEST), 40) if target.file.isatty() or "COLUMNS" in os.environ else 80
+
+
+def show(target: "Console", text: "Text") -> None:
+    """Without rewrapping, so that paths and code can be copied."""
+    if target.color_system is None:
+        target.file.write(text.plain + "\n")
+    else:
+        with target.capture() as capture:
+            target.print(text, soft_wrap=True)
+        target.file.write(capture.get())
+
+
+@contextmanager
+def progress_line(verb: str = "linting") -> Iterator[Progress | None]:
+    """One line that rewrites itself, on a terminal only, and only once the run has proved long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    due = time.monotonic() + _QUIET_SECONDS
+    shown = 0
+
+    def update(done: int, total: int, file: str) -> None:
+        nonlocal due, shown
+        is_large = os.path.isfile(file) and os.path.getsize(file) > 4 << 20
+        if time.monotonic() >= due or is_large:
+            due = time.monotonic() + 0.1
+            line = f"{verb} {done + 1}/{total}: {one_line(os.path.basename(file))}"[:79]
+            sys.stderr.write("\r" + line.ljust(shown))
+            sys.stderr.flush()
+            shown = max(shown, len(line))
+
+    try:
+        yield update
+    finally:
+        if shown:
+            sys.stderr.write("\r" + " " * shown + "\r")

@@ -1,0 +1,182 @@
+"""Sorts files into compilations, by their names where XLA gave them and by their first bytes where not."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from hlolint.dump.embedded import holds_bare_hlo, holds_hlo, is_mlir
+from hlolint.dump.files import DumpError, DumpFile, Problem, decode_text
+from hlolint.dump.names import UNKNOWN_STAGE, FileName, StageName, parse_file_name
+from hlolint.dump.walking import ARCHIVE_SUFFIXES, Walker, is_archive
+from hlolint.hlo.framing import find_module
+
+_SNIFFED_BYTES = 256 << 10
+_MAY_HOLD_HLO = re.compile(r"(^[^.]*|\.(txt|hlo|hlotxt|pb|log|out|md|bin|hlo_module|\d+))(\.gz)?$", re.IGNORECASE)
+
+
+class Compilation:
+    """The files of one compilation, none of them read yet. Small, so that it can be sent to a worker."""
+
+    def __init__(self, folder: str, module_id: int | None = None, *, is_whole: bool = False) -> None:
+        self.folder = folder
+        self.module_id = module_id
+        self.is_whole = is_whole
+        """Whether it comes with all that XLA wrote, so that a missing stage means something."""
+        self.host = folder
+        self.texts: dict[StageName, DumpFile] = {}
+        self.protos: dict[StageName, DumpFile] = {}
+        self.side_files: dict[str, DumpFile] = {}
+        """By what follows the module's name: `debug_options`, `/compile_options.pb`."""
+
+    @property
+    def files(self) -> list[DumpFile]:
+        return [*self.texts.values(), *self.protos.values(), *self.side_files.values()]
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes linting it reads."""
+        return 2 * max(file.size for file in (*self.texts.values(), *self.protos.values()))
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.compilations: list[Compilation] = []
+        self.problems: list[Problem] = []
+        self.mlir: list[DumpFile] = []
+        """StableHLO that has no HLO beside it."""
+
+
+@contextmanager
+def discover(inputs: Iterable[str | DumpFile]) -> Iterator[Inventory]:
+    """Finds the compilations behind paths (`-` is standard input). Unpacked archives last as long as the context."""
+    with ExitStack() as cleanup:
+        walker, inventory = Walker(cleanup), Inventory()
+        inventory.problems = walker.problems
+        named, per_input = [], []
+        for item in {item if isinstance(item, str) else item.name: item for item in inputs}.values():
+            try:
+                if isinstance(item, str) and os.path.isdir(item):
+                    per_input.append((item, _sort_tree(list(walker.folder(item)), walker, inventory)))
+                    continue
+                file = walker.file(item) if isinstance(item, str) else item
+                if not parse_file_name(file.basename) and is_archive(file):
+                    per_input.append((file.name, _sort_tree(walker.archive(file), walker, inventory)))
+                else:
+                    named.append(file)
+            except DumpError as error:
+                inventory.problems.append(error.problem)
+        for name, compilations in per_input:
+            _name_hosts(compilations, name if len(per_input) + len(named) > 1 else None)
+            inventory.compilations += compilations
+        inventory.compilations += _Sorter(inventory, is_whole=False).sort(named)
+        yield inventory
+
+
+def _sort_tree(files: list[DumpFile], walker: Walker, inventory: Inventory) -> list[Compilation]:
+    found = _Sorter(inventory, is_whole=True).sort(files)
+    if found:
+        return found
+    # Only now, since an archive beside a dump is more likely a copy of it, or a data set.
+    packed = [member for file in files if file.name.endswith(ARCHIVE_SUFFIXES) for member in walker.archive(file)]
+    return _Sorter(inventory, is_whole=True).sort(packed)
+
+
+def _name_hosts(compilations: list[Compilation], name: str | None) -> None:
+    """Each of several paths is a host. Under a single path, each subfolder is, from where they branch."""
+    paths = [compilation.folder.split("/") for compilation in compilations]
+    depth = len(os.path.commonprefix(paths)) if paths else 0
+    for compilation, parts in zip(compilations, paths, strict=True):
+        # --xla_dump_hlo_to_subfolder writes <module name>/<host>_<pid>/.
+        stage_file = next(iter([*compilation.texts.values(), *compilation.protos.values()]))
+        is_by_module = len(parts) > 1 and f".{parts[-2]}." in stage_file.basename and re.search(r"_\d+$", parts[-1])
+        compilation.host = name or "/".join([*parts[:-2], parts[-1]] if is_by_module else parts[: depth + 1])
+
+
+def _without_build(name: str) -> str:
+    """libtpu adds its build number to some of a module's file names."""
+    return re.sub(r"\.cl_\d+$", "", name)
+
+
+class _Sorter:
+    def __init__(self, inventory: Inventory, *, is_whole: bool) -> None:
+        self._inventory = inventory
+        self._is_whole = is_whole
+        self._by_id: dict[tuple[str, int], dict[tuple[str, str], Compilation]] = {}
+        self._subfolders: dict[tuple[str, str], list[DumpFile]] = {}
+
+    def sort(self, files: list[DumpFile]) -> list[Compilation]:
+        named = [(file, parse_file_name(file.basename)) for file in files]
+        # A file whose name was too long has no module name, and joins the others of its id.
+        for file, name in sorted(named, key=lambda pair: not (pair[1] and pair[1].module_name)):
+            if name and name.stage:
+                self._add_stage(file, name, name.stage)
+        loose = [file for file, name in named if not (name and name.stage) and not self._add_side_file(file, name)]
+        self._attach_subfolders()
+        found = [self._by_id[key][run] for key in sorted(self._by_id) for run in sorted(self._by_id[key])]
+        for file in loose:
+            if self._may_be_module(file):
+                found.append(Compilation(os.path.dirname(file.name)))
+                found[-1].texts[UNKNOWN_STAGE] = file
+        return found
+
+    def _add_stage(self, file: DumpFile, name: FileName, stage: StageName) -> None:
+        folder = os.path.dirname(file.name)
+        runs = self._by_id.setdefault((folder, name.module_id), {})
+        run = name.timestamp, name.module_name
+        if not name.module_name:
+            run = max((key for key in runs if key[0] == name.timestamp and len(key[1]) > 100), default=run)
+        if run not in runs and not name.timestamp:  # snapshots have no timestamp
+            run = max((key for key in runs if key[1] == name.module_name and "snapshot" in name.rest), default=run)
+        compilation = runs.setdefault(run, Compilation(folder, name.module_id, is_whole=self._is_whole))
+        (compilation.texts if name.is_text else compilation.protos).setdefault(stage, file)
+
+    def _add_side_file(self, file: DumpFile, name: FileName | None) -> bool:
+        folder = os.path.dirname(file.name)
+        if name is None:
+            above, subfolder = os.path.split(folder)
+            is_compiler_input = file.basename.startswith(("module.mlir", "compile_options.", "topology."))
+            if is_compiler_input and parse_file_name(subfolder):
+                self._subfolders.setdefault((above, _without_build(subfolder)), []).append(file)
+                return True
+            return False
+        runs = self._by_id.get((folder, name.module_id), {})
+        for (timestamp, module_name), compilation in runs.items():
+            stem = _without_build(module_name)
+            if name.timestamp in ("", timestamp) and (name.rest.startswith(f"{stem}.") or not 0 < len(stem) < 100):
+                compilation.side_files[re.sub(r"^cl_\d+\.", "", name.rest.removeprefix(f"{stem}."))] = file
+        return bool(runs)
+
+    def _attach_subfolders(self) -> None:
+        claimed = set()
+        for (folder, module_id), runs in self._by_id.items() if self._subfolders else ():
+            for (_, module_name), compilation in runs.items():
+                subfolder = f"module_{module_id:04d}." + _without_build(module_name)
+                for key in ((folder, subfolder), (os.path.dirname(os.path.dirname(folder)), subfolder)):
+                    claimed.add(key)
+                    for file in self._subfolders.get(key, ()):
+                        compilation.side_files.setdefault("/" + file.basename.removesuffix(".gz"), file)
+        orphans = (file for key, files in self._subfolders.items() if key not in claimed for file in files)
+        self._inventory.mlir += [file for file in orphans if file.basename.startswith("module.mlir")]
+
+    def _may_be_module(self, file: DumpFile) -> bool:
+        is_xla_name = parse_file_name(file.basename) is not None
+        if not self._is_whole and not is_xla_name:
+            return True  # the user named it, so reading it says what is wrong with it
+        is_mlir_name = file.name.endswith(".mlir")
+        if not is_mlir_name and not _MAY_HOLD_HLO.search(file.basename):
+            return False
+        try:
+            head = file.head(_SNIFFED_BYTES)
+        except DumpError:
+            return ".hlo" in file.basename
+        text = decode_text(head)
+        if (
+            find_module(head)
+            or holds_hlo(text)
+            or (file.name.endswith(".hlo") and not is_xla_name and holds_bare_hlo(text))
+        ):
+            return True
+        if is_mlir(text) and not parse_file_name(os.path.basename(os.path.dirname(file.name))):
+            self._inventory.mlir.append(file)
+        return False

@@ -1,0 +1,78 @@
+"""What the name of a dumped file says: `[time.]module_<id>[.<name>].<stage>.<extension>`."""
+
+import re
+from typing import Literal, NamedTuple
+
+StageKind = Literal["before", "pass", "partitioned", "late", "spare", "after", "unknown"]
+"""A `spare` is a near copy of the final module, used only where that is missing."""
+
+_PREFIX = re.compile(r"(?:(\d+)\.)?module_(\d{1,18})\.(.*)", re.DOTALL)
+_FORMAT = re.compile(r"\.(?:(txt)|hlo\.pb)$")
+_SNAPSHOT = re.compile(r"(?:^|\.)(snapshot\.-?\d+|execution_\d+\.hlo(_unoptimized)?_snapshot)\.pb$")
+_PASS = re.compile(r"(?:(.*)\.)?((\d{4,9})\.([^.]+)\.after_(.+?)\.before_(.+))", re.DOTALL)
+_FINAL = re.compile(r"(?:^|\.)((sm_\d+\.\d+[a-z]*_gpu_|[^.]+_)?after_optimizations)$")
+_KINDS: dict[str, StageKind] = {
+    "before_optimizations": "before",
+    "after_spmd_partitioner": "partitioned",
+    "before_config_assignment": "late",
+    "after_optimizations_before_buffer_assignment": "spare",
+    "after_optimizations_after_buffer_assignment": "spare",
+    "oom_intermediate_module": "spare",
+    "after_codegen": "spare",
+}
+
+
+class StageName(NamedTuple):
+    label: str
+    """`before_optimizations`, `after_optimizations` on every backend, or `0003.pipeline.after_a.before_b`."""
+    kind: StageKind
+    step: int = 0
+    pipeline: str = ""
+    after_pass: str = ""
+    before_pass: str = ""
+    backend: str = ""
+    """`cpu`, `gpu` or `tpu`, where the name tells."""
+
+
+UNKNOWN_STAGE = StageName("", "unknown")
+
+
+class FileName(NamedTuple):
+    timestamp: str
+    module_id: int
+    rest: str
+    """All that follows the id, less `.gz`."""
+    module_name: str = ""
+    stage: StageName | None = None
+    """None unless the name is that of a module."""
+    is_text: bool = False
+
+
+def parse_file_name(basename: str) -> FileName | None:
+    prefix = _PREFIX.fullmatch(basename.removesuffix(".gz"))
+    if not prefix:
+        return None
+    rest = prefix[3]
+    plain = FileName(prefix[1] or "", int(prefix[2]), rest)
+    if snapshot := _SNAPSHOT.search(rest):
+        stage = StageName("before_optimizations", "before", 1) if snapshot[2] else StageName("snapshot", "spare")
+        return plain._replace(module_name=rest[: snapshot.start()], stage=stage)
+    extension = _FORMAT.search(rest)
+    if not extension:
+        return plain
+    name, found = _split_stage(rest[: extension.start()])
+    return plain._replace(module_name=name, stage=found, is_text=bool(extension[1])) if found else plain
+
+
+def _split_stage(stem: str) -> tuple[str, StageName | None]:
+    """From the right, since a module's name may hold dots and digits."""
+    if ".after_" in stem and (step := _PASS.fullmatch(stem)):
+        return step[1] or "", StageName(step[2], "pass", int(step[3]), step[4], step[5], step[6])
+    name, _, last = stem.rpartition(".")
+    if last in _KINDS:
+        return name, StageName(last, _KINDS[last], backend="tpu" * (_KINDS[last] == "spare"))
+    if final := _FINAL.search(stem):
+        prefix = final[2] or "tpu_"
+        backend = next((known for known in ("cpu", "gpu", "tpu") if known in prefix), prefix[:-1])
+        return stem[: final.start()], StageName("after_optimizations", "after", backend=backend)
+    return "", None

@@ -1,0 +1,1 @@
+"""Finds rules, runs them over programs, and folds their findings."""

@@ -1,0 +1,120 @@
+"""Runs rules on the programs of one compilation."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from hlolint.analysis.devices import device_grid
+from hlolint.api import Context, Finding, Rule
+from hlolint.dump import Compilation, Problem, Program, open_programs
+from hlolint.dump.files import DumpError
+from hlolint.dump.program import ModuleRecord
+from hlolint.dump.stage import problem_of
+from hlolint.engine.folding import fold_program
+from hlolint.engine.registry import describe, line_in
+from hlolint.engine.result import ProgramRecord, Skip
+from hlolint.engine.settings import Settings
+from hlolint.hlo import HloError
+from hlolint.topology import TopologyError
+
+
+class Outcome:
+    """All that is kept of some programs once they are released."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.modules: list[ModuleRecord] = []
+        self.programs: list[ProgramRecord] = []
+        self.skipped: dict[Skip, None] = {}
+        self.errors: dict[Problem, None] = {}
+        self.summaries: dict[str, list[Any]] = {}
+
+    def absorb(self, other: "Outcome") -> None:
+        self.findings += other.findings
+        self.modules += other.modules
+        self.programs += other.programs
+        self.skipped |= other.skipped
+        self.errors |= other.errors
+        for rule, summaries in other.summaries.items():
+            self.summaries.setdefault(rule, []).extend(summaries)
+
+
+class Checker:
+    def __init__(self, rules: Mapping[str, type[Rule]], settings: Settings, context: Context) -> None:
+        self._rules = rules
+        self._settings = settings
+        self._context = context
+
+    def check(self, compilation: Compilation) -> Outcome:
+        outcome = Outcome()
+        file = compilation.files[0].name
+        with _guarded(outcome, file):
+            for opened in open_programs(compilation):
+                if isinstance(opened, Problem):
+                    outcome.errors[opened] = None
+                else:
+                    self._check_program(opened, outcome)
+        return outcome
+
+    def _check_program(self, program: Program, outcome: Outcome) -> None:
+        findings: list[Finding] = []
+        file = program.last.file
+        for name, rule_class in self._rules.items():
+            with _guarded(outcome, file, rule_class), self._running(rule_class, outcome) as rule:
+                self._collect(rule.check(program), findings)
+                if (summary := rule.summarize(program)) is not None:
+                    outcome.summaries.setdefault(name, []).append(summary)
+        outcome.findings += fold_program(findings, self._rules)
+        with _guarded(outcome, file):
+            outcome.programs.append(
+                ProgramRecord(program.name, file, program.backend, device_grid(program.first).devices)
+            )
+        outcome.modules += program.modules_read.values()
+        outcome.errors |= dict.fromkeys(program.problems)
+
+    def compare(self, outcome: Outcome) -> None:
+        """Adds the findings that take several programs."""
+        for name, rule_class in self._rules.items():
+            with _guarded(outcome, None, rule_class), self._running(rule_class, outcome) as rule:
+                findings: list[Finding] = []
+                self._collect(rule.compare(outcome.summaries.pop(name, [])), findings)
+                outcome.findings += fold_program(findings, self._rules)
+
+    @contextmanager
+    def _running(self, rule_class: type[Rule], outcome: Outcome) -> Iterator[Rule]:
+        """A fresh rule each time, so that the result cannot depend on which worker saw which program."""
+        rule = rule_class(self._context._replace(options=(self._settings.options or {}).get(rule_class.name)))
+        yield rule
+        outcome.skipped |= {Skip(rule.name, reason): None for reason in rule.skipped}
+
+    def _collect(self, found: Iterable[Finding] | None, findings: list[Finding]) -> None:
+        for finding in found or ():
+            if not isinstance(finding, Finding):
+                raise TypeError(f"it gave a {type(finding).__name__}, and not a finding from self.error() or its kin")
+            severity = (self._settings.severities or {}).get(finding.rule)
+            findings.append(finding._replace(severity=severity) if severity else finding)
+
+
+@contextmanager
+def _guarded(outcome: Outcome, file: str | None, rule: type[Rule] | None = None) -> Iterator[None]:
+    """Turns a failure into an entry of `errors`, so that the rest of the run goes on."""
+    try:
+        yield
+    except (HloError, DumpError) as error:
+        problem = problem_of(error, file or "")
+    except TopologyError as error:
+        problem = Problem(file, None, str(error))
+    except MemoryError:
+        problem = Problem(file, None, "there is not enough memory to lint this file")
+    except (Exception, SystemExit) as error:
+        if rule is None:
+            problem = Problem(file, None, f"hlolint failed on this file, which is a bug: {describe(error)}")
+        else:
+            path = getattr(sys.modules.get(rule.__module__), "__file__", None) or ""
+            line = line_in(error, path)
+            where = f" ({path}:{line})" if line else ""
+            problem = Problem(file, None, f"the rule `{rule.name}` failed: {describe(error)}{where}")
+    else:
+        return
+    outcome.errors[problem] = None

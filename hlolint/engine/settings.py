@@ -1,0 +1,34 @@
+"""What a run is asked to do."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from hlolint.api import Severity
+
+
+class UsageError(Exception):
+    """The run cannot start as it was asked for."""
+
+
+class Settings(NamedTuple):
+    select: tuple[str, ...] = ()
+    """Empty means all rules."""
+    ignore: tuple[str, ...] = ()
+    topology: str | None = None
+    hosts: bool = False
+    rule_paths: tuple[str, ...] = ()
+    options: Mapping[str, Mapping[str, int | float]] | None = None
+    """Thresholds, by rule."""
+    severities: Mapping[str, Severity] | None = None
+    source_roots: tuple[str, ...] = ()
+    jobs: int | None = 1
+    """None means as many as pay."""
+
+
+def near_matches(word: str, known: Iterable[str]) -> str:
+    """`; did you mean ...?`, or nothing."""
+    from difflib import get_close_matches
+
+    known = sorted(known)
+    matches = get_close_matches(word, known, n=3) or [name for name in known if word and word in name][:3]
+    return f"; did you mean {' or '.join(f'`{match}`' for match in matches)}?" if matches else ""

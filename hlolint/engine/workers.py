@@ -1,0 +1,105 @@
+"""Checks compilations one after another or in worker processes. The outcomes come in the same order either way."""
+
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from hlolint.api import Context
+from hlolint.dump import Compilation, Problem
+from hlolint.engine.checking import Checker, Outcome
+from hlolint.engine.registry import load_rules
+from hlolint.engine.settings import Settings
+
+_BYTES_WORTH_A_WORKER = 2 << 20
+_BYTES_PER_PROGRAM = 20_000
+"""What a program costs beyond its size."""
+_MOST_WORKERS = 8
+_BYTES_IN_FLIGHT = 1 << 30
+
+_checker: Checker
+
+
+@contextmanager
+def _collecting_by_hand() -> Iterator[None]:
+    """The IR is millions of objects that all die together, so the collector would only walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _worker_count(compilations: Sequence[Compilation], jobs: int | None) -> int:
+    if jobs is not None or len(compilations) < 2:
+        return min(jobs or 1, len(compilations))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    weights = [compilation.weight + _BYTES_PER_PROGRAM for compilation in compilations]
+    worthwhile = 1 + (sum(weights) - max(weights)) // _BYTES_WORTH_A_WORKER
+    return min(cores, worthwhile, len(compilations), _MOST_WORKERS, max(_BYTES_IN_FLIGHT // max(weights), 1))
+
+
+def check_all(
+    compilations: Sequence[Compilation], checker: Checker, settings: Settings, context: Context
+) -> Iterator[Outcome]:
+    workers = _worker_count(compilations, settings.jobs)
+    if workers > 1:
+        yield from _check_in_workers(compilations, workers, settings, context)
+        return
+    with _collecting_by_hand():
+        for index, compilation in enumerate(compilations):
+            if index:
+                gc.collect(0)  # releases the program before: with the collector off, all of it is still young
+            yield checker.check(compilation)
+
+
+def _check_in_workers(
+    compilations: Sequence[Compilation], workers: int, settings: Settings, context: Context
+) -> Iterator[Outcome]:
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(settings, context))
+    others = set(multiprocessing.active_children())
+    done = 0
+    try:
+        for outcome in pool.map(_check_in_worker, compilations, chunksize=1 + len(compilations) // (workers * 16)):
+            done += 1
+            yield outcome
+    except BrokenProcessPool:
+        outcome = Outcome()
+        message = f"a worker died, perhaps out of memory, with {len(compilations) - done} programs left; try --jobs 1"
+        outcome.errors[Problem(compilations[done].files[0].name, None, message)] = None
+        yield outcome
+    finally:
+        if done < len(compilations):
+            for child in set(multiprocessing.active_children()) - others:
+                child.terminate()
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(settings: Settings, context: Context) -> None:
+    import signal
+
+    global _checker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the run
+    _checker = Checker(load_rules(settings.rule_paths).selected(settings), settings, context)
+    gc.disable()
+
+
+def _check_in_worker(compilation: Compilation) -> Outcome:
+    import pickle
+
+    gc.collect(0)
+    outcome = _checker.check(compilation)
+    for rule, summaries in list(outcome.summaries.items()):
+        try:
+            pickle.dumps(summaries)
+        except Exception as error:
+            del outcome.summaries[rule]
+            outcome.errors[
+                Problem(None, None, f"the rule `{rule}` failed: its summary cannot be pickled ({error})")
+            ] = None
+    return outcome

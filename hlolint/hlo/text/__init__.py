@@ -1,0 +1,5 @@
+"""The reader of HLO text."""
+
+from hlolint.hlo.text.grammar import parse_module, read_module
+
+__all__ = ["parse_module", "read_module"]

@@ -1,0 +1,216 @@
+"""Modules and instructions that keep their text, and read it on first use."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+from hlolint.hlo.attributes import CALLEE_KEYS
+from hlolint.hlo.errors import HloError
+from hlolint.hlo.ir import Computation, Instruction, Module, Placement, Values
+from hlolint.hlo.shape import Shape, parse_shape
+from hlolint.hlo.source import NO_FRAMES, NO_METADATA, Metadata, Source, StackFrames
+from hlolint.hlo.syntax import NAME, STRING, end_of_brackets, integers, read_attributes, strip_comments, unquote
+from hlolint.hlo.text.literals import parse_literal
+
+_METADATA_FIELD = re.compile(rf"(\w+)\s*=\s*({STRING}|\d{{1,18}})")
+_PLAIN_CALLEE = re.compile(rf", (?:calls|to_apply)=%?({NAME})")
+_PLAIN_VALUE = re.compile(r'(?:[\w.\-]+|"[^"\\]*"|\{[^{}"/]*(?:\{[^{}"/]*\}[^{}"/]*)*\}|[\[\d,\]]+<=\S*[\])])(?=, |$)')
+_OPERAND_NAME = re.compile(r"(?:^|[\s,%])([\w.\-#]+)\s*(?=,|$)")
+_BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
+
+
+class TextInstruction(Instruction):
+    """`{prefix}{name} = {shape_text} {opcode}({tail}`, where the tail holds the operands, `)` and the attributes."""
+
+    __slots__ = ("prefix", "shape_text", "tail")
+
+    def __init__(
+        self, computation: Computation, line: int, prefix: str, name: str, shape_text: str, opcode: str, tail: str
+    ) -> None:
+        self.computation = computation
+        self.line = line
+        self.prefix = prefix
+        self.name = name
+        self.shape_text = shape_text
+        self.opcode = opcode
+        self.tail = tail
+        self._shape = self._operands = self._callees = self._attributes = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.prefix}{self.name} = {self.shape_text}{' ' * bool(self.shape_text)}{self.opcode}({self.tail}"
+
+    def _read_shape(self) -> Shape:
+        return parse_shape(self.shape_text)
+
+    def split_tail(self) -> tuple[str, str]:
+        """(operands, attributes)."""
+        inside, closer, rest = self.tail.partition(")")
+        if "(" in inside or "/" in inside or not closer:
+            end = self._located(end_of_brackets, "(" + self.tail, 0) - 1
+            return self.tail[: end - 1], self.tail[end:]
+        return inside, rest
+
+    def operand_names(self) -> list[str]:
+        listed = strip_comments(self.split_tail()[0])
+        if "[" in listed:  # each operand has its shape in front
+            listed = _BRACKETED.sub("[]", listed)
+        return _OPERAND_NAME.findall(listed)
+
+    def _read_operands(self) -> tuple[Instruction, ...]:
+        if self.opcode in ("parameter", "constant"):
+            return ()
+        known = self.computation.by_name
+        try:
+            operands = [known[name] for name in self.tail.partition(")")[0].replace("%", "").split(", ")]
+        except KeyError:
+            try:
+                operands = [known[name] for name in self.operand_names()]
+            except KeyError as missing:
+                raise self.error(f"operand `{missing.args[0]}` is not defined") from None
+        line = self.line
+        for operand in operands:
+            if operand.line >= line:  # type: ignore[operator]
+                raise self.error(f"operand `{operand.name}` is used before it is defined")
+        return tuple(operands)
+
+    def _read_attributes(self) -> dict[str, str]:
+        return read_attributes(self.split_tail()[1])
+
+    def attribute(self, key: str) -> str | None:
+        if self._attributes is None:
+            start = self.tail.find(f", {key}=")
+            if start < 0:
+                return None
+            # With no quote before it, the key is not inside a string.
+            if self.tail.find('"', 0, start) < 0 and (value := _PLAIN_VALUE.match(self.tail, start + len(key) + 3)):
+                return value[0]
+        return self.attributes.get(key)
+
+    def _read_callees(self) -> tuple[Computation, ...]:
+        callees = self.named_callees()
+        for callee in callees:
+            if 0 <= self.computation.index <= callee.index:
+                raise self.error(f"computation `{callee.name}` is not defined before its use")
+        return callees
+
+    def named_callees(self) -> tuple[Computation, ...]:
+        if self._callees is not None:
+            return self._callees
+        if self._attributes is None and (plain := _PLAIN_CALLEE.search(self.tail.partition('"')[0])):
+            return (self._callee_named(plain[1]),)
+        listed = (self.attributes.get(key, "") for key in CALLEE_KEYS)
+        return tuple(self._callee_named(name) for text in listed for name in re.findall(NAME, strip_comments(text)))
+
+    def _callee_named(self, name: str) -> Computation:
+        callee = self.module.computations_by_name.get(name)
+        if callee is None:
+            raise self.error(f"computation `{name}` is not defined")
+        return callee
+
+    @property
+    def _text_module(self) -> "TextModule":
+        return self.computation.module  # type: ignore[return-value]
+
+    @property
+    def parameter_number(self) -> int:
+        number = self.tail.partition(")")[0]
+        numbers = (int(number),) if number.isdecimal() and len(number) < 10 else integers(number)
+        if len(numbers) != 1:
+            raise self.error("a parameter needs its number")
+        return numbers[0]
+
+    def _read_literal(self) -> Values | None:
+        values = parse_literal(self.split_tail()[0], self.shape)
+        if values is None and (twin := self._twin()):
+            return twin.literal
+        return values
+
+    @property
+    def metadata(self) -> Metadata:
+        text = self.attribute("metadata")
+        return _parse_metadata(text) if text else NO_METADATA
+
+    def full_stack(self) -> list[Source]:
+        # Up to jax 0.6.2, text has one frame and the proto has them all.
+        twin = self._twin() if self.metadata.source and not self.metadata.frame_id else None
+        return twin.stack if twin else self.stack
+
+    def _twin(self) -> Instruction | None:
+        """The same instruction in the proto beside the text."""
+        twin = self._text_module.twin
+        computation = twin.computations_by_name.get(self.computation.name) if twin else None
+        found = computation.by_name.get(self.name) if computation else None
+        return found if found and found.opcode == self.opcode and found.shape == self.shape else None
+
+
+@lru_cache(maxsize=1024)
+def _parse_metadata(text: str) -> Metadata:
+    fields = dict(_METADATA_FIELD.findall(text))
+    file, line, frame = (
+        unquote(fields.get("source_file", "")),
+        fields.get("source_line", ""),
+        fields.get("stack_frame_id", ""),
+    )
+    source = Source(file, int(line)) if file and line.isdecimal() and int(line) else None
+    return Metadata(unquote(fields.get("op_name", "")), source, int(frame) if frame.isdecimal() else 0)
+
+
+class TextModule(Module):
+    format = "text"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.tables = ""
+        """The stack-frame tables, unread."""
+        self.load_twin: Callable[[], Module | None] = lambda: None
+        """Reads the proto of the same stage, which has what text leaves out."""
+        self.load_placement: Callable[[], Placement] = Placement
+
+    @cached_property
+    def twin(self) -> Module | None:
+        return self.load_twin()
+
+    @cached_property
+    def placement(self) -> Placement:
+        return self.load_placement()
+
+    @property
+    def has_short_names(self) -> bool:
+        root = self.entry.root
+        return isinstance(root, TextInstruction) and "%" not in root.prefix
+
+    @cached_property
+    def frames(self) -> StackFrames:
+        if not self.tables:
+            return NO_FRAMES
+        files = re.findall(rf"(\d{{1,9}})\s+({STRING})", self.tables.partition("FunctionNames")[0])
+        row = r"(?<!\d)(\d{{1,9}})\s*\{{\s*{}=(\d{{1,9}})[^{{}}]*?\b{}=(\d{{1,9}})"
+        locations = re.findall(row.format("file_name_id", "line"), self.tables)
+        frames = re.findall(row.format("file_location_id", "parent_frame_id"), self.tables)
+        return StackFrames(
+            {int(number): unquote(name) for number, name in files},
+            {int(number): (int(file), int(line)) for number, file, line in locations},
+            # XLA prints a parent's id plus one.
+            {int(number): (int(location), int(parent) - 1) for number, location, parent in frames},
+        )
+
+    def with_attribute(self, key: str) -> list[Instruction]:
+        listed: list[TextInstruction]
+        found = []
+        for computation in self.computations:
+            listed = computation.instructions  # type: ignore[assignment]
+            found += [i for i in listed if key in i.tail]
+        return [instruction for instruction in found if instruction.attribute(key) is not None]
+
+
+def check(instruction: Instruction) -> None:
+    """Reads now what is otherwise read on first use, so that a fault in it is reported."""
+    try:
+        _ = instruction.shape, instruction.operands, instruction.attributes, instruction.sharding
+        if instruction.opcode == "parameter":
+            _ = instruction.parameter_number
+        elif "replica_groups" in instruction.attributes:
+            _ = instruction.replica_groups
+    except HloError as error:
+        raise instruction.error(error) from None

@@ -1,0 +1,1 @@
+"""Evaluates a module on simulated devices, with numpy."""

@@ -1,0 +1,52 @@
+"""The result as one JSON object. Fields may be added, but none is ever renamed or removed."""
+
+import json
+from typing import Any
+
+from hlolint.api import Finding, Place
+from hlolint.engine.result import Result
+
+VERSION = 1
+
+
+def _place(spot: Place) -> dict[str, Any]:
+    return {
+        "module": spot.module,
+        "stage": spot.stage,
+        "file": spot.file,
+        "line": spot.line,
+        "computation": spot.computation,
+        "instruction": spot.instruction,
+        "source": spot.source._asdict() if spot.source else None,
+    }
+
+
+def finding_object(finding: Finding) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "also": list(finding.also),
+        "message": finding.message,
+        "help": finding.help,
+        "notes": list(finding.notes),
+        "fingerprint": finding.fingerprint,
+        "count": finding.count,
+        "programs": finding.programs,
+        **_place(finding.at),
+        "related": [{"message": spot.message, **_place(spot)} for spot in finding.related],
+        "data": dict(finding.data or {}),
+    }
+
+
+def result_object(result: Result) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "findings": [finding_object(finding) for finding in result.findings],
+        "modules": [module._asdict() for module in result.modules],
+        "skipped": [skip._asdict() for skip in result.skipped],
+        "errors": [problem._asdict() for problem in result.errors],
+    }
+
+
+def render(result: Result) -> str:
+    return json.dumps(result_object(result), indent=2, default=str) + "\n"

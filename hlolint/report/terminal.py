@@ -1,0 +1,140 @@
+"""The report for people, in the manner of rustc. It is built from `Text`, so nothing from a dump is read as markup."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from hlolint.api import Finding, Place
+from hlolint.dump import Problem
+from hlolint.engine.result import Result
+from hlolint.report.words import dump_location, notes_of, one_line, printable, source_location, tally, what_was_read
+from hlolint.units import plural
+
+_COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_FRAME = "bold blue"
+
+
+def wrapped(head: Text, body: str, width: int, style: str = "", indent: int | None = None) -> Iterator[Text]:
+    """The first line of `body` is prose. Later ones are drawings or code, and stay as they are."""
+    prose, *verbatim = printable(body).split("\n")
+    margin = " " * (len(head) if indent is None else indent)
+    lines = textwrap.wrap(
+        prose,
+        width,
+        initial_indent=" " * len(head),
+        subsequent_indent=margin,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    yield Text.assemble(head, (lines[0][len(head) :] if lines else "", style))
+    yield from (Text(line, style) for line in lines[1:])
+    if max(map(len, verbatim), default=0) + len(margin) > width:
+        margin = margin[:4]
+    yield from (Text((margin + line).rstrip()) for line in verbatim)
+
+
+class _FindingLayout:
+    def __init__(self, finding: Finding, width: int) -> None:
+        self.finding = finding
+        self.width = width
+        spots = (finding.at, *finding.related)
+        numbers = [number for spot in spots for number in (spot.line, spot.source and spot.source.line) if number]
+        self.gutter = len(str(max(numbers, default=10)))
+        self.room = max(width - self.gutter - 3, 30)
+
+    def lines(self) -> Iterator[Text]:
+        finding, colour = self.finding, _COLOURS[self.finding.severity]
+        head = Text.assemble((f"{finding.severity}[{finding.rule}]", colour), (": ", "bold"))
+        yield from wrapped(head, one_line(finding.message), self.width, "bold", indent=self.gutter + 3)
+        yield from self._place(finding.at, None, "-->", "^", colour)
+        for previous, spot in zip((finding.at, *finding.related), finding.related, strict=False):
+            yield from self._place(spot, previous, ":::", "-", _FRAME)
+        yield self._row()
+        for label, body in [*(("note", note) for note in notes_of(finding)), ("help", finding.help)]:
+            if body:
+                yield from wrapped(
+                    Text.assemble((" " * self.gutter + " = ", _FRAME), (f"{label}: ", "bold")), body, self.width
+                )
+
+    def _row(self, number: int | None = None, text: str = "", style: str = "") -> Text:
+        return Text.assemble((f"{number or '':>{self.gutter}} |", _FRAME), (f" {text}" if text else "", style))
+
+    def _pointer(self, arrow: str, location: str) -> Text:
+        return Text.assemble((" " * self.gutter + arrow + " ", _FRAME), location)
+
+    def _place(self, spot: Place, previous: Place | None, arrow: str, mark: str, colour: str) -> Iterator[Text]:
+        if previous:
+            yield self._row()
+        if spot.source and not (previous and spot.source in (previous.source, self.finding.at.source)):
+            yield self._pointer(arrow, source_location(spot) or "")
+            if code := one_line(spot.source_text or "").strip():
+                yield self._row(spot.source.line, code if len(code) <= self.room else code[: self.room - 3] + "...")
+            arrow = ":::"
+            if spot.file == spot.source.file:
+                yield from self._label(spot.message, 0, colour)
+                return
+        if not (
+            previous
+            and previous.file == spot.file
+            and arrow == ":::"
+            and spot.excerpt
+            and not self._shows_source(spot, previous)
+        ):
+            yield self._pointer(arrow, dump_location(spot))
+        if spot.excerpt is None:
+            yield from self._label(spot.message, 0, colour)
+            return
+        text, start, end = spot.excerpt.fit(self.room)
+        start, end = len(one_line(text[:start])), len(one_line(text[:end]))
+        yield self._row(spot.line, one_line(text))
+        underline, label = " " * start + mark * max(end - start, 1), one_line(spot.message)
+        if len(underline) + len(label) < self.room:
+            yield self._row(None, f"{underline} {label}".rstrip(), colour)
+        elif len(label) < start:
+            yield self._row(None, label.rjust(start - 1) + underline[start - 1 :], colour)
+        else:
+            yield self._row(None, underline, colour)
+            yield from self._label(label, max(min(start, self.room - len(label)), 0), colour)
+
+    def _shows_source(self, spot: Place, previous: Place) -> bool:
+        return bool(spot.source) and spot.source not in (previous.source, self.finding.at.source)
+
+    def _label(self, label: str, column: int, colour: str) -> Iterator[Text]:
+        for line in textwrap.wrap(one_line(label), self.room - column, break_on_hyphens=False):
+            yield self._row(None, " " * column + line, colour)
+
+
+def finding_lines(finding: Finding, width: int) -> Iterator[Text]:
+    return _FindingLayout(finding, width).lines()
+
+
+def problem_lines(problem: Problem, width: int) -> Iterator[Text]:
+    location = dump_location(problem)
+    head = Text.assemble(("error", _COLOURS["error"]), (": ", "bold"))
+    yield from wrapped(head, f"{location}: {problem.message}" if location else problem.message, width, indent=2)
+
+
+def summary_lines(result: Result, width: int) -> Iterator[Text]:
+    reasons: dict[str, list[str]] = {}
+    for skip in result.skipped:
+        reasons.setdefault(skip.reason, []).append(skip.rule)
+    for reason, rules in reasons.items():
+        yield from wrapped(Text("skipped ", "dim"), f"{', '.join(rules)}: {one_line(reason)}", width, "dim", indent=2)
+    on_machine = f" for {one_line(result.topology)}" if result.topology else ""
+    yield from wrapped(
+        Text(), f"Read {what_was_read(result)} with {plural(len(result.rules), 'rule')}{on_machine}.", width
+    )
+    verdict = tally(result).capitalize()
+    if result.errors:
+        verdict += f", but the run is incomplete: {plural(len(result.errors), 'file or rule', 'files or rules')} failed"
+    worst = "error" if result.errors else result.findings[0].severity if result.findings else None
+    yield Text(verdict + ".", _COLOURS[worst] if worst else "bold green")
+
+
+def render(result: Result, width: int = 80) -> Text:
+    blocks = [finding_lines(finding, width) for finding in result.findings]
+    blocks += [problem_lines(problem, width) for problem in result.errors]
+    if result.modules or result.findings:
+        blocks.append(summary_lines(result, width))
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks)

@@ -1,0 +1,1 @@
+"""Jobs around a lint: running a command, comparing dumps, bundling a ticket."""

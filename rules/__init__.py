@@ -1,0 +1,1 @@
+"""The built-in rules, one module each. Installed as `hlolint.rules`."""
