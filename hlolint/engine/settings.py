@@ -23,6 +23,9 @@ class Settings(NamedTuple):
     source_roots: tuple[str, ...] = ()
     jobs: int | None = 1
     """None means as many as pay."""
+    fail_on: str = "error"
+    """A severity, or `never`."""
+    baseline: str | None = None
 
 
 def near_matches(word: str, known: Iterable[str]) -> str:
