@@ -1,6 +1,8 @@
 """A module's collectives, with their groups resolved and their bytes."""
 
+import re
 from functools import cached_property, lru_cache
+from math import prod
 
 from hlolint.analysis.devices import device_grid, group_mode
 from hlolint.analysis.facts import fact
@@ -8,6 +10,7 @@ from hlolint.analysis.loops import Runs, runs_of
 from hlolint.hlo import DeviceGroups, Instruction, Module
 from hlolint.hlo.groups import GroupMode, resolve_groups
 from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.syntax import integers
 
 _resolve = lru_cache(maxsize=256)(resolve_groups)
 
@@ -33,23 +36,33 @@ class Collective:
         return _resolve(pairs, self.mode, grid.replicas, grid.partitions) if pairs.count else pairs
 
     @cached_property
+    def effective_kind(self) -> str:
+        """What runs. The TPU compiler spells a reduce-scatter as a fusion of an all-reduce and a slice."""
+        is_fused = self.instruction.computation.name.startswith("all-reduce-scatter")
+        return "reduce-scatter" if is_fused and self.kind == "all-reduce" else self.kind
+
+    @cached_property
+    def group_size(self) -> int:
+        """Of the largest group, since those of an all-reduce may differ."""
+        return self.groups.size if self.groups.is_uniform else max(map(len, self.groups.members))
+
+    @cached_property
     def operand_bytes(self) -> int:
         """Per device. Offsets and sizes that only steer the op are left out."""
         operands = self.instruction.operands
-        steered = self.kind == "ragged-all-to-all" or (self.kind == "collective-permute" and len(operands) == 4)
-        return sum(operand.shape.bytes for operand in (operands[:1] if steered else operands))
+        if self.kind == "ragged-all-to-all":
+            operands = operands[:1]
+        elif self.kind == "collective-permute" and operands and (slices := self.instruction.attribute("slice_sizes")):
+            elements = sum(prod(integers(sizes)) for sizes in re.findall(r"\{[^{}]*\}", slices))
+            return elements * max((leaf.bits for leaf in operands[0].shape.leaves), default=0) // 8
+        return sum(operand.shape.bytes for operand in operands)
 
     @cached_property
     def wire_bytes(self) -> int:
         """What each device sends in one execution, on a ring."""
-        size, members = self.operand_bytes, self.groups.size
-        if members <= 1:
+        if self.kind == "collective-permute" and all(source == target for source, target in self.groups.members):
             return 0
-        if self.kind == "all-gather":
-            return size * (members - 1)
-        if self.kind in ("all-reduce", "reduce-scatter", "all-to-all"):
-            return (2 if self.kind == "all-reduce" else 1) * size * (members - 1) // members
-        return size
+        return ring_bytes(self.effective_kind, self.operand_bytes, self.group_size)
 
     @property
     def runs(self) -> Runs:
@@ -59,7 +72,40 @@ class Collective:
 _pairs_as_groups = lru_cache(maxsize=256)(DeviceGroups.of)
 
 
+def ring_bytes(kind: str, operand_bytes: int, group_size: int) -> int:
+    """What each member sends. A ragged all-to-all depends on its data, so it is given its upper bound."""
+    if group_size <= 1:
+        return 0
+    if kind == "all-gather":
+        return operand_bytes * (group_size - 1)
+    if kind in ("all-reduce", "reduce-scatter", "all-to-all"):
+        return (2 if kind == "all-reduce" else 1) * operand_bytes * (group_size - 1) // group_size
+    return operand_bytes
+
+
 @fact
 def collectives(module: Module) -> list[Collective]:
-    """In the module's order. A start and its done count once."""
-    return [Collective(instruction) for instruction in module.find(*COLLECTIVES, *COLLECTIVE_STARTS)]
+    """In the module's order. A start and its done count once, and so do the steps of a TPU's async collective."""
+    found = module.find(*COLLECTIVES, *COLLECTIVE_STARTS)
+    repeats = _later_steps(module, found) if found else set()
+    return [Collective(instruction) for instruction in found if instruction not in repeats]
+
+
+def _later_steps(module: Module, found: list[Instruction]) -> set[Instruction]:
+    """The TPU compiler copies an async collective into each fusion from its start to its done."""
+    calls = [call for call in module.find("custom-call") if call.target.startswith("AsyncCollective")]
+    starts = {call.computation for call in calls if call.target == "AsyncCollectiveStart"}
+    if not starts:
+        return set()
+    dones = {call.computation for call in calls if call.target == "AsyncCollectiveDone"}
+
+    def identity(instruction: Instruction) -> tuple[object, ...]:
+        return instruction.opcode, instruction.channel_id, instruction.frontend_attributes.get("chain_id")
+
+    def is_step(instruction: Instruction) -> bool:
+        home = instruction.computation
+        is_marked = "chain_id" in instruction.frontend_attributes or home.name.startswith("async_collective_fusion")
+        return home not in starts and (is_marked or home in dones)
+
+    started = {identity(instruction) for instruction in found if instruction.computation in starts}
+    return {instruction for instruction in found if is_step(instruction) and identity(instruction) in started}

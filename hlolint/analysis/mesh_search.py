@@ -22,6 +22,7 @@ _LEAST_TORUS_SPEEDUP = 1.5
 _AS_GOOD = 1.1  # a simpler layout wins unless it costs this much more
 _MOST_DEVICES_TO_SWAP = 16
 _MOST_IRREGULAR = 3
+_MOST_TO_LIST = 1024  # nobody pastes a longer list of devices
 
 
 class Outcome(NamedTuple):
@@ -132,7 +133,7 @@ class MeshSearch:
         if finer.sizes != self.mesh.sizes:
             yield from (Layout(found.order) for found in layouts(topology, finer.sizes, self._heaviest_first(finer)))
         # Groups that follow no axis, as from a shuffled list of devices: put each one's members side by side.
-        irregular = [flow for flow in self.flows if flow.pattern.span is None]
+        irregular = [flow for flow in self.flows if flow.pattern.span is None and self.order.count <= _MOST_TO_LIST]
         for flow in sorted(irregular, key=lambda flow: -flow.volume)[:_MOST_IRREGULAR]:
             positions = [position for circle in flow.pattern.circles for position in circle]
             if sorted(positions) == list(range(self.order.count)):

@@ -53,6 +53,10 @@ class Pattern:
         return [sorted(circle) for position, circle in circle_of.items() if circle[0] == position]
 
     @cached_property
+    def largest_circle(self) -> int:
+        return max(map(len, self.circles), default=0)
+
+    @cached_property
     def span(self) -> tuple[Factor, ...] | None:
         """The digits of a position that vary within a circle, or None if the circles are irregular."""
         if self.factors is not None:

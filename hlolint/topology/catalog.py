@@ -106,5 +106,20 @@ def near_names(name: str) -> list[str]:
     return list(dict.fromkeys(owners[alias] for alias in near))[:5]
 
 
+def larger_machines(topology: Topology, devices: int) -> list[str]:
+    """Names of machines like this one that have at least that many devices."""
+    preset = find_preset(topology.name.partition(":")[0])
+    family = topology.name.partition(".")[0] + "."
+    alike = [p.topology for p in all_presets() if p.topology.name.startswith(family)]
+    if preset and preset.takes_shape:
+        alike = [preset.slice(parse_shape(shape) or ()) for shape in preset.facts["sizes"].values()]
+    fitting = [machine for machine in alike if machine.device_count >= devices]
+    names = [min(fitting, key=lambda machine: machine.device_count).name] if fitting else []
+    if topology.network or not preset:
+        one_node = topology.name.removesuffix(f":{topology.nodes}")
+        names.append(f"{one_node}:{-(-devices // topology.devices_per_node)}")
+    return names
+
+
 def _natural_order(name: str) -> list[str]:
     return [part.zfill(4) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from textwrap import wrap
 
+from hlolint.topology.catalog import all_presets
 from hlolint.topology.fabrics import Grid, Switch, Wiring
 from hlolint.topology.model import Link, Topology
 from hlolint.topology.units import format_memory, format_speed
@@ -13,6 +14,11 @@ from hlolint.topology.units import format_memory, format_speed
 _WIDTH = 78
 _MOST_COLUMNS = 8
 _MOST_PLANES = 2
+_HOW_TO_NAME = """\
+Add :N for several nodes or slices: dgx-h100:4, tpu-v5e:16x16:2. A TPU's SHAPE
+counts chips; Google Cloud's names, such as v5p-128, work too. For any other
+machine, give a TOML file, or the saved output of `neuron-ls` or
+`nvidia-smi topo -m`. `hlolint topology NAME` draws one."""
 
 
 def describe(topology: Topology) -> str:
@@ -31,6 +37,16 @@ def describe(topology: Topology) -> str:
     if topology.source:
         notes.append(("source", topology.source))
     return "\n".join([*lines, "", *_labelled(notes)]).rstrip()
+
+
+def list_presets() -> str:
+    lines = [f"{'name':<20}{'devices':>9}{'memory':>9}  machine"]
+    for preset in all_presets():
+        machine = preset.topology
+        name = f"{machine.name}:SHAPE" if preset.takes_shape else machine.name
+        devices = f"{machine.devices_per_chip} a chip" if preset.takes_shape else str(machine.device_count)
+        lines.append(f"{name:<20}{devices:>9}{format_memory(machine.device_memory or 0):>9}  {machine.description}")
+    return "\n".join([*lines, "", _HOW_TO_NAME])
 
 
 def size_in_words(topology: Topology) -> str:

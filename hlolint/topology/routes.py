@@ -37,7 +37,7 @@ class Load(NamedTuple):
     hops: int = 0
     """The most grid links between a chip and the next one that it must reach."""
     seconds: float | None = 0.0
-    """The time that the busiest link needs; None if a speed is unknown."""
+    """The time that the busiest links need; None if a speed is unknown."""
     slowest: Link | None = None
 
 
@@ -91,7 +91,7 @@ def pair_load(topology: Topology, pairs: Iterable[tuple[int, int]]) -> Load:
                 node.leave([topology.chip_of(source)], 1.0)
             else:
                 node.send(topology.chip_of(source), topology.chip_of(target), 1.0)
-        loads.append(node.load())
+        loads.append(node.load(in_phases=False))
     return _busiest(loads)
 
 
@@ -132,7 +132,7 @@ def _node_load(topology: Topology, parts: Iterable[_Part], all_to_all: bool) -> 
             # What each chip has for all the chips of this part, itself included.
             total = here * here / len(chips) / group_size if all_to_all else 1.0
             node.exchange(chips, total, all_to_all)
-    return node.load()
+    return node.load(in_phases=not all_to_all)
 
 
 class _NodeTraffic:
@@ -221,22 +221,27 @@ class _NodeTraffic:
                 self.wires[Hop((first + start * stride, first + end * stride), link)] += sent * share
                 self.hop_bytes += sent * share
 
-    def load(self) -> Load:
+    def load(self, *, in_phases: bool) -> Load:
+        """A ring works inside the nodes and then between them; other transfers all go at once."""
         if isinstance(self.fabric, Grid):
             self._spread_lines(self.fabric)
         busiest: dict[Link, float] = defaultdict(float)
         for hop, size in self.wires.items():
             busiest[hop.link] = max(busiest[hop.link], size)
-        if self.network and self.senders:
-            busiest[self.network] = self.network_bytes / len(self.senders)
-        times = [size / link.bandwidth for link, size in busiest.items() if link.bandwidth]
+        inside = [size / link.bandwidth for link, size in busiest.items() if link.bandwidth]
+        times = [max(inside, default=0.0)]
+        is_known = len(inside) == len(busiest)
+        if self.senders and self.network and self.network.bandwidth:
+            times.append(self.network_bytes / len(self.senders) / self.network.bandwidth)
+        elif self.senders:
+            is_known = False
         return Load(
             self.network_bytes,
             self.slow_bytes,
             self.hop_bytes,
             self.grid_bytes,
             self.hops,
-            max(times, default=0.0) if len(times) == len(busiest) else None,
+            (sum(times) if in_phases else max(times)) if is_known else None,
             self.network if self.senders else _slowest([*self.links, *busiest]),
         )
 

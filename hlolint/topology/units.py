@@ -24,3 +24,11 @@ def format_memory(size: int) -> str:
 
 def format_speed(bandwidth: float | None) -> str:
     return "speed unknown" if bandwidth is None else f"{bandwidth / 1e9:.4g} GB/s"
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6)):
+        if seconds * scale >= 0.9995:
+            value = seconds * scale
+            return f"{value:.0f} {unit}" if value >= 99.95 else f"{value:.3g} {unit}"
+    return "0 us"

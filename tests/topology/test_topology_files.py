@@ -101,7 +101,8 @@ WIRING = "version = 1\n[wiring]\nchips = 4\n[[wiring.links]]\npairs = [[0, 1], [
 def test_toml(load):
     text = f'nodes = 3\ndevice_memory = "24 GB"\n{SWITCH}[network]\nbandwidth = "100 Gb/s"'
     topology = load(text, "lab.toml")
-    assert (topology.name, topology.device_count, topology.device_memory) == ("lab.toml", 12, 24e9)
+    assert topology.name.endswith("lab.toml")
+    assert (topology.device_count, topology.device_memory) == (12, 24e9)
     assert topology.network.bandwidth == 12.5e9
     assert len(load(WIRING).fabric.route(0, 3)) == 3
 

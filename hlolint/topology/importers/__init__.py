@@ -31,14 +31,14 @@ def read_topology_file(path: str) -> Topology:
 
 def _read_text(text: str, path: Path) -> Topology:
     if path.suffix.lower() == ".toml" or re.search(r"^\s*version\s*=", text, re.MULTILINE):
-        return topology_from_table(parse_toml(text), path.name)
+        return topology_from_table(parse_toml(text), str(path))
     text = _ESCAPE_CODE.sub("", text)
     if '"neuron_device"' in text:
-        return read_neuron_json(text, path.name)
+        return read_neuron_json(text, str(path))
     if re.search(r"\|\s*NEURON\s*\|", text):
-        return read_neuron_table(text, path.name)
+        return read_neuron_table(text, str(path))
     if re.search(r"\bGPU\d+\s", text):
-        return read_nvidia_matrix(text, path.name)
+        return read_nvidia_matrix(text, str(path))
     raise TopologyError(
         "not a topology; expected the output of `neuron-ls` or `nvidia-smi topo -m`, "
         "or a TOML file that starts with `version = 1`"

@@ -1,0 +1,35 @@
+import sys
+
+import click
+
+from hlolint.cli import options
+
+_MOST_ROWS = 20
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@options.topology
+@click.option("--all", "show_all", is_flag=True, help=f"Show every row, not only a program's {_MOST_ROWS} costliest.")
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
+def command(paths: tuple[str, ...], topology: str | None, show_all: bool, output_format: str) -> int:
+    """Show what each collective sends, and over which mesh axis.
+
+    With a topology, also the slowest link that it crosses and a modelled time.
+    """
+    from hlolint.cli.output import console, progress_line, width_of
+    from hlolint.engine.linting import topology_of
+    from hlolint.report import collectives
+    from hlolint.report.words import dump_location, printable
+    from hlolint.workflows.collectives import read_tables
+
+    machine = topology_of(topology)
+    with progress_line("reading") as progress:
+        tables, problems = read_tables(paths, machine, progress)
+    if output_format == "json":
+        sys.stdout.write(collectives.render_json(tables, problems))
+    else:
+        sys.stdout.write(collectives.render_text(tables, width_of(console()), None if show_all else _MOST_ROWS))
+        for problem in problems:
+            click.echo(f"error: {dump_location(problem)}: {printable(problem.message)}", err=True)
+    return 2 if problems else 0

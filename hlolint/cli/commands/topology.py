@@ -1,0 +1,16 @@
+import click
+
+
+@click.command()
+@click.argument("name", required=False)
+def command(name: str | None) -> None:
+    """Draw a machine, or list those that --topology knows.
+
+    NAME is a preset, a TOML file, or the saved output of `neuron-ls` or `nvidia-smi topo -m`.
+    """
+    from hlolint.engine.linting import topology_of
+    from hlolint.report.words import printable
+    from hlolint.topology.drawing import describe, list_presets
+
+    topology = topology_of(name)
+    click.echo(printable(describe(topology) if topology else list_presets()))
