@@ -1,5 +1,6 @@
 """Where a program's bytes go: its transfers on its mesh, and the table of them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from hlolint.hlo import DeviceOrder, Instruction, Module, Source
 from hlolint.topology import Topology
 from hlolint.topology.routes import Load
 
-_NEAREST_OPERANDS = 24
+_NEAREST = 12
 
 
 class Traffic:
@@ -74,17 +75,24 @@ def _stage_to_measure(program: Program, count: int) -> Module:
 
 
 def source_of(collective: Instruction) -> Source | None:
-    """A combined collective has no line of its own, so it takes that of the first value that it sends."""
-    nearby, seen = [collective], {collective}
-    for instruction in islice(nearby, _NEAREST_OPERANDS):
-        if instruction.stack and (source := user_source(instruction)):
-            return source
-        operands = instruction.operands[:4]
-        if instruction.opcode == "parameter" and (argument := argument_of(instruction)):
-            operands = (argument,)
-        nearby += [operand for operand in operands if operand not in seen]
-        seen.update(operands)
+    """One that the compiler combined or moved has no line of its own, so it takes that of a value next to it."""
+    for neighbours in (_makers, _takers):
+        nearby = [collective]
+        for instruction in islice(nearby, _NEAREST):
+            if instruction.stack and (source := user_source(instruction)):
+                return source
+            nearby += neighbours(instruction)[:2]
     return user_source(collective)
+
+
+def _makers(value: Instruction) -> Sequence[Instruction]:
+    return [argument] if value.opcode == "parameter" and (argument := argument_of(value)) else value.operands
+
+
+def _takers(value: Instruction) -> Sequence[Instruction]:
+    if value is value.computation.root:
+        return [caller for caller in value.computation.callers if caller.opcode in ("fusion", "async-start")]
+    return value.users
 
 
 class CollectiveRow(NamedTuple):

@@ -112,7 +112,7 @@ def _cells(row: CollectiveRow, table: CollectiveTable) -> dict[str, str]:
 
 
 def _columns(rows: list[dict[str, str]], width: int) -> list[str]:
-    """Where the rows are too wide, the gaps shrink first, and then the source gets a line of its own."""
+    """Where the rows are too wide, the gaps shrink, then the total goes, or else the source gets its own line."""
     rows = [{title: title for title in rows[0]}, *rows]
     widths = {title: max(len(row[title]) for row in rows) for title in rows[0]}
 
@@ -120,7 +120,10 @@ def _columns(rows: list[dict[str, str]], width: int) -> list[str]:
         return 2 + sum(widths.values()) + gap * (len(widths) - 1) <= width
 
     if not fits(1):
-        del widths["source"]
+        all_columns = dict(widths)
+        del widths["total"]
+        if not fits(1):
+            widths = {title: size for title, size in all_columns.items() if title != "source"}
     gap = " " * (2 if fits(2) else 1)
     lines = []
     for row in rows:
