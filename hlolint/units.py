@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 
 def format_bytes(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if abs(size) < 1024:
-            break
+    units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]
+    while abs(size) >= 1024 and len(units) > 1:
         size /= 1024
-    else:
-        unit = "PiB"
+        del units[0]
     digits = 0 if abs(size) >= 100 else 1
-    return f"{size:.{digits}f}".removesuffix(".0") + f" {unit}"
+    return f"{size:.{digits}f}".removesuffix(".0") + f" {units[0]}"
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:

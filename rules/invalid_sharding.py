@@ -105,9 +105,14 @@ def _misfit(instruction: Instruction, partitions: int | None) -> str | None:
     sharding, shape = instruction.sharding, instruction.shape
     if sharding is None or shape.element_type == "unknown":
         return None
-    if misfit := tuple_misfit(sharding, shape):
-        return None if instruction.opcode in COLLECTIVES | COLLECTIVE_STARTS else misfit
-    leaves = sharding.leaves * len(shape.leaves) if len(sharding.leaves) == 1 else sharding.leaves
+    misfit = tuple_misfit(sharding, shape)
+    if instruction.opcode in COLLECTIVES | COLLECTIVE_STARTS and (
+        misfit or shape.is_tuple != (sharding.kind == "tuple")
+    ):
+        return None  # that is collective-tuple-sharding's
+    if misfit:
+        return misfit
+    leaves = sharding.for_leaves(shape)
     for leaf, array in zip(leaves, shape.leaves, strict=False) if len(leaves) == len(shape.leaves) else ():
         if misfit := leaf_misfit(leaf, array, partitions):
             return f"has a sharding that {misfit}"

@@ -12,7 +12,7 @@ def tuple_misfit(sharding: Sharding, shape: Shape) -> str | None:
     if not shape.is_tuple:
         return f"has a tuple sharding, but its result is the array {shape}" if shape.is_array else None
     listed, leaves = len(sharding.elements), len(shape.leaves)
-    if listed in (leaves, 1, _leaves_and_empty_tuples(shape)):
+    if listed in (leaves, _leaves_and_empty_tuples(shape)):
         return None
     return f"has {plural(listed, 'sharding')} for a tuple of {plural(leaves, 'value')}"
 

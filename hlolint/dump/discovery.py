@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 
 from hlolint.dump.embedded import holds_bare_hlo, holds_hlo, is_mlir
 from hlolint.dump.files import DumpError, DumpFile, Problem, decode_text
@@ -24,6 +25,7 @@ class Compilation:
         self.is_whole = is_whole
         """Whether it comes with all that XLA wrote, so that a missing stage means something."""
         self.host = folder
+        self.is_alone = False
         self.texts: dict[StageName, DumpFile] = {}
         self.protos: dict[StageName, DumpFile] = {}
         self.side_files: dict[str, DumpFile] = {}
@@ -70,6 +72,8 @@ def discover(inputs: Iterable[str | DumpFile]) -> Iterator[Inventory]:
             _name_hosts(compilations, name if len(per_input) + len(named) > 1 else None)
             inventory.compilations += compilations
         inventory.compilations += _Sorter(inventory, is_whole=False).sort(named)
+        if len(inventory.compilations) == 1:
+            inventory.compilations[0].is_alone = True
         yield inventory
 
 
@@ -85,7 +89,7 @@ def _sort_tree(files: list[DumpFile], walker: Walker, inventory: Inventory) -> l
 def _name_hosts(compilations: list[Compilation], name: str | None) -> None:
     """Each of several paths is a host. Under a single path, each subfolder is, from where they branch."""
     paths = [compilation.folder.split("/") for compilation in compilations]
-    depth = len(os.path.commonprefix(paths)) if paths else 0
+    depth = sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
     for compilation, parts in zip(compilations, paths, strict=True):
         # --xla_dump_hlo_to_subfolder writes <module name>/<host>_<pid>/.
         stage_file = next(iter([*compilation.texts.values(), *compilation.protos.values()]))

@@ -72,6 +72,16 @@ class Excerpt(NamedTuple):
             else:
                 return _cut(text, width), min(start, width - 1), min(end, width)
 
+    def rows(self, width: int) -> tuple[list[str], int, int]:
+        """Like `fit`, but an attribute that would crowd out the name gets a second row. The span is in the last."""
+        text, start, end = self.fit(width)
+        value = dict(self.attributes).get(self.focus)
+        if not value or (self.name.removeprefix("ROOT ") + " " in text and text[start:end].endswith(value)):
+            return [text], start, end
+        head = self._replace(attributes=(), focus="opcode").fit(width - 1)[0]
+        attribute = _cut(f"  {self.focus}={value}", width)
+        return [head + ",", attribute], 2, len(attribute)
+
     def _join(self, parts: dict[str, str], attributes: dict[str, str]) -> tuple[str, int, int]:
         pieces = [("", parts["name"] + " = "), ("shape", parts["shape"]), ("", " " * bool(parts["shape"]))]
         pieces += [("opcode", parts["opcode"]), ("", "("), ("operands", parts["operands"]), ("", ")")]

@@ -85,9 +85,10 @@ class _FindingLayout:
         if spot.excerpt is None:
             yield from self._label(spot.message, 0, colour)
             return
-        text, start, end = spot.excerpt.fit(self.room)
+        rows, start, end = spot.excerpt.rows(self.room)
+        text = rows[-1]
         start, end = len(one_line(text[:start])), len(one_line(text[:end]))
-        yield self._row(spot.line, one_line(text))
+        yield from (self._row(None if index else spot.line, one_line(row)) for index, row in enumerate(rows))
         underline, label = " " * start + mark * max(end - start, 1), one_line(spot.message)
         if len(underline) + len(label) < self.room:
             yield self._row(None, f"{underline} {label}".rstrip(), colour)

@@ -1,0 +1,79 @@
+"""Whether the shardings of one module can all come from meshes with one order of devices."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from hlolint.analysis.devices import annotated, declared_sharding
+from hlolint.hlo import DeviceOrder, Instruction, Module, Sharding
+
+_MOST_SHARDINGS = 64
+
+
+class OrderClash(NamedTuple):
+    first: Instruction
+    first_order: tuple[int, ...]
+    second: Instruction
+    second_order: tuple[int, ...]
+
+
+def order_clash(module: Module) -> OrderClash | None:
+    """Two shardings that no transposition of one mesh explains."""
+    carriers = annotated(module)
+    if len({mesh.order for mesh in module.shardy_meshes.values() if mesh.axes}) > 1:
+        carriers = [*module.with_attribute("frontend_attributes"), *carriers]
+    elif all("<=" in text or "devices=" not in text for text in _spellings(carriers)) and not any(
+        "device_ids" in text for text in _spellings(carriers)
+    ):
+        return None  # only 0..n-1 and its transposes
+    users: dict[Sharding, Instruction] = {}
+    for instruction in carriers:
+        sharding = declared_sharding(instruction)
+        for leaf in sharding.leaves if sharding else ():
+            if leaf.order and leaf.tile_count > 1:
+                users.setdefault(leaf, instruction)
+    shardings = list(islice(users, _MOST_SHARDINGS))
+    for first in shardings:
+        for second in shardings:
+            if orders := _disagreement(first, second):
+                return OrderClash(users[first], orders[0], users[second], orders[1])
+    return None
+
+
+def _spellings(carriers: list[Instruction]) -> set[str]:
+    texts = {instruction.attribute("sharding") or "" for instruction in carriers}
+    return {leaf for text in texts for leaf in (text.split("}, ") if text.startswith("{{") else [text])}
+
+
+def _is_users_mesh(sharding: Sharding) -> bool:
+    """XLA makes up a mesh, with axes such as `_axis_0`, for any sharding that it converts."""
+    return bool(sharding.mesh) and not any(re.fullmatch(r"_?(axis_)?\d+", name) for name, _ in sharding.mesh.axes)  # type: ignore[union-attr]
+
+
+def _disagreement(first: Sharding, second: Sharding) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    if first is second or not first.order or not second.order or first.order.count != second.order.count:
+        return None
+    if first.mesh and second.mesh and _is_users_mesh(first) and _is_users_mesh(second):
+        return (first.mesh.order.ids, second.mesh.order.ids) if first.mesh.order != second.mesh.order else None
+    if first.order.factors is not None and second.order.factors is not None:
+        return None
+    ours, theirs = _holders(first), _holders(second)
+    if sorted(first.order.ids) != sorted(second.order.ids):
+        return None
+    # Copies of a tile are listed in no particular order, so only whole sets of them can be compared.
+    if set(ours) == set(theirs):
+        position = {holders: index for index, holders in enumerate(ours)}
+        relative = [position[holders] for holders in theirs]
+    elif len(ours) == first.order.count:
+        place_of = {device: index for index, device in enumerate(first.order.ids)}
+        relative = [index for holders in theirs for index in sorted(place_of[device] for device in holders)]
+    else:
+        return None
+    return None if DeviceOrder(ids=relative).factors is not None else (first.order.ids, second.order.ids)
+
+
+def _holders(sharding: Sharding) -> list[frozenset[int]]:
+    """The devices of each tile."""
+    ids = sharding.order.ids if sharding.order else ()
+    copies = len(ids) // sharding.tile_count
+    return [frozenset(ids[start : start + copies]) for start in range(0, len(ids), copies)]
