@@ -18,8 +18,9 @@ MEASURES: tuple[Measure, ...] = ("network_bytes", "slow_bytes", "hop_bytes")
 
 MANY_HOPS = 3
 _LEAST_GAIN = 2.0
-_LEAST_TORUS_SPEEDUP = 1.5
+_LEAST_TORUS_SPEEDUP = 2.0
 _AS_GOOD = 1.1  # a simpler layout wins unless it costs this much more
+_NEGLIGIBLE = 0.01  # of the least saving that counts: room for scalars such as the loss
 _MOST_DEVICES_TO_SWAP = 16
 _MOST_IRREGULAR = 3
 _MOST_TO_LIST = 1024  # nobody pastes a longer list of devices
@@ -191,6 +192,6 @@ def _is_gain(before: Outcome, after: Outcome, measure: Measure, least_bytes: flo
         # Gradients and weights travel while the devices compute; activations make them wait. So never
         # trade the first for the second.
         added = zip(before.flows, before.each(measure), after.each(measure), strict=True)
-        if sum(now - was for flow, was, now in added if not flow.is_data_parallel) > 0.01 * (old - new):
+        if sum(now - was for flow, was, now in added if not flow.is_data_parallel) > least_bytes * _NEGLIGIBLE:
             return False
     return after.cost <= before.cost

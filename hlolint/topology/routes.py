@@ -18,6 +18,7 @@ from hlolint.topology.tours import best_tour
 
 ON_CHIP = Link("on chip")
 _MOST_PEERS = 32  # an all-to-all over scattered chips is routed to this many peers of each
+_MOST_UNEVEN_DEVICES = 1024
 
 Factors = tuple[tuple[int, int], ...]
 """The (size, stride) of each axis along which the members of a group differ."""
@@ -32,8 +33,6 @@ class Load(NamedTuple):
     """Sent over slow links inside the node, such as PCIe."""
     hop_bytes: float = 0.0
     """On a grid, bytes times the links that they pass."""
-    grid_bytes: float = 0.0
-    """The same if every transfer took one hop."""
     hops: int = 0
     """The most grid links between a chip and the next one that it must reach."""
     seconds: float | None = 0.0
@@ -64,14 +63,54 @@ def group_load(topology: Topology, groups: Iterable[Sequence[int]], *, all_to_al
 
 
 def strided_load(topology: Topology, factors: Factors, count: int, *, all_to_all: bool) -> Load:
-    """`group_load` for regular groups over devices 0 to count - 1, from one node if all are alike."""
-    per_node = min(topology.devices_per_node, count)
-    inside = _inside_node(factors, per_node) if count % per_node == 0 else None
+    """`group_load` for regular groups over devices 0 to count - 1, without listing them all."""
+    per_node, fabric = min(topology.devices_per_node, count), topology.fabric
+    inside = _below(factors, per_node) if count % per_node == 0 else None
     if inside is None:
-        return group_load(topology, strided_groups(factors, count), all_to_all=all_to_all)
-    size = prod(size for size, _ in factors)
-    parts = [_Part(g, size // len(g), size) for g in strided_groups(inside, per_node)]
-    return _node_load(topology, parts, all_to_all)
+        return _uneven_load(topology, factors, count, all_to_all)
+    size, here = _members(factors), _members(inside)
+    if isinstance(fabric, Grid) and per_node == topology.devices_per_node:
+        levels = [_below(inside, topology.devices_per_chip * stride) for stride in (*fabric.strides, fabric.chips)]
+        if None not in levels:
+            return _regular_grid_load(topology, fabric, [level or () for level in levels], size, all_to_all)
+    return _node_load(topology, [_Part(g, size // here, size) for g in strided_groups(inside, per_node)], all_to_all)
+
+
+def _regular_grid_load(topology: Topology, grid: Grid, levels: list[Factors], size: int, all_to_all: bool) -> Load:
+    """All lines along an axis carry the same, so one is routed. `levels[i]` is a group's part below axis i."""
+    on_chip, here = _members(levels[0]), _members(levels[-1])
+    chips, groups_on_chip = here // on_chip, topology.devices_per_chip // on_chip
+    node = _NodeTraffic(topology)
+    node.leave(range(grid.chips), _leaving(here, size // here, size, all_to_all) * topology.devices_per_node / here)
+    if on_chip > 1:
+        node.links.setdefault(ON_CHIP)
+    axes = [axis for axis in range(len(grid.shape)) if levels[axis] != levels[axis + 1]]
+    for axis in axes:
+        unit = topology.devices_per_chip * grid.strides[axis]
+        lows = [(n * stride, max(stride, unit)) for n, stride in levels[axis + 1] if n * stride > unit]
+        sent = here * on_chip / size if all_to_all else (chips - 1) / chips / len(axes)
+        for span in strided_groups(tuple((top // low, low // unit) for top, low in lows), grid.shape[axis]):
+            node.spread(grid, axis, 0, span, sent * groups_on_chip, all_to_all, grid.chips // grid.shape[axis])
+    return node.load(in_phases=not all_to_all)
+
+
+def _uneven_load(topology: Topology, factors: Factors, count: int, all_to_all: bool) -> Load:
+    """Nodes that cut the groups unevenly differ a little, so the first ones stand for the rest."""
+    per_node = topology.devices_per_node
+    offsets = _offsets(factors)
+    nodes_from: dict[int, int] = {}
+    unlike_nodes: dict[tuple[_Part, ...], None] = {}
+    for start in range(0, min(count, max(per_node, _MOST_UNEVEN_DEVICES)), per_node):
+        members: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for device in range(start, min(start + per_node, count)):
+            first = device - sum([device // stride % size * stride for size, stride in factors])
+            members[first % per_node, first].append(device - start)
+        for phase, _ in members:
+            if phase not in nodes_from:
+                nodes_from[phase] = len({(phase + offset) // per_node for offset in offsets})
+        parts = tuple(_Part(tuple(own), nodes_from[phase], len(offsets)) for (phase, _), own in members.items())
+        unlike_nodes[parts] = None
+    return _busiest([_node_load(topology, parts, all_to_all) for parts in unlike_nodes])
 
 
 def pair_load(topology: Topology, pairs: Iterable[tuple[int, int]]) -> Load:
@@ -96,23 +135,39 @@ def pair_load(topology: Topology, pairs: Iterable[tuple[int, int]]) -> Load:
 
 
 def strided_groups(factors: Factors, count: int) -> list[tuple[int, ...]]:
-    members, firsts, covered = [0], [0], 1
+    others, covered = [], 1
     for size, stride in [*sorted(factors, key=lambda factor: factor[1]), (1, count)]:
-        firsts = [gap + first for gap in range(0, stride, covered) for first in firsts]
-        members = [step * stride + member for step in range(size) for member in members]
+        others.append((stride // covered, covered))
         covered = stride * size
-    return [tuple([first + member for member in members]) for first in firsts]
+    offsets = _offsets(factors)
+    return [tuple([first + offset for offset in offsets]) for first in _offsets(tuple(others))]
 
 
-def _inside_node(factors: Factors, per_node: int) -> Factors | None:
-    """The part of the factors that stays in a node, or None if nodes cut the groups unevenly."""
+def _offsets(factors: Factors) -> list[int]:
+    offsets = [0]
+    for size, stride in sorted(factors, key=lambda factor: factor[1]):
+        offsets = [step * stride + offset for step in range(size) for offset in offsets]
+    return offsets
+
+
+def _members(factors: Factors) -> int:
+    return prod(size for size, _ in factors)
+
+
+def _leaving(here: int, group_nodes: int, group_size: int, all_to_all: bool) -> float:
+    """What the `here` members that a group has in one node send to its other nodes."""
+    return here * (group_size - here) / group_size if all_to_all else (group_nodes - 1) / group_nodes
+
+
+def _below(factors: Factors, bound: int) -> Factors | None:
+    """The part of the factors that stays in a block of `bound` devices, or None if blocks cut groups unevenly."""
     inside = []
     for size, stride in factors:
-        if per_node % (size * stride) == 0:
+        if bound % (size * stride) == 0:
             inside.append((size, stride))
-        elif per_node % stride == 0 and size * stride % per_node == 0:
-            inside.append((per_node // stride, stride))
-        elif stride % per_node:
+        elif stride < bound and bound % stride == 0 and size * stride % bound == 0:
+            inside.append((bound // stride, stride))
+        elif stride % bound:
             return None
     return tuple(inside)
 
@@ -122,10 +177,7 @@ def _node_load(topology: Topology, parts: Iterable[_Part], all_to_all: bool) -> 
     for devices, group_nodes, group_size in parts:
         on_chip = Counter(device // topology.devices_per_chip for device in devices)
         chips, here = tuple(on_chip), len(devices)
-        if group_nodes > 1 and all_to_all:
-            node.leave(chips, here * (group_size - here) / group_size)
-        elif group_nodes > 1:
-            node.leave(chips, (group_nodes - 1) / group_nodes)
+        node.leave(chips, _leaving(here, group_nodes, group_size, all_to_all))
         if here > len(chips):
             node.links.setdefault(ON_CHIP)
         if len(chips) > 1:
@@ -144,15 +196,14 @@ class _NodeTraffic:
         self.network = topology.network
         self.links: dict[Link, None] = {}
         self.wires: dict[Hop, float] = defaultdict(float)
-        # Whole lines of a grid that carry the same, by (axis, first chip, coordinates, all-to-all).
-        self.lines: dict[tuple[int, int, tuple[int, ...], bool], float] = defaultdict(float)
         self.senders: set[int] = set()
-        self.network_bytes = self.slow_bytes = self.hop_bytes = self.grid_bytes = 0.0
+        self.network_bytes = self.slow_bytes = self.hop_bytes = 0.0
         self.hops = 0
 
     def leave(self, chips: Iterable[int], size: float) -> None:
-        self.senders.update(chips)
-        self.network_bytes += size
+        if size:
+            self.senders.update(chips)
+            self.network_bytes += size
 
     def send(self, source: int, target: int, size: float, *, neighbours: bool = True) -> None:
         route = self.fabric.route(source, target)
@@ -164,7 +215,6 @@ class _NodeTraffic:
             self.slow_bytes += size
         if route and isinstance(self.fabric, Grid):
             self.hop_bytes += size * len(route)
-            self.grid_bytes += size
             if neighbours:
                 self.hops = max(self.hops, len(route))
 
@@ -176,7 +226,7 @@ class _NodeTraffic:
             for chip in chips:
                 self.wires[Hop(("out", chip), self.fabric.link)] += sent
         elif isinstance(self.fabric, Grid) and self._by_axis(self.fabric, chips, total, all_to_all):
-            self.grid_bytes += sent * count
+            return
         elif all_to_all:
             shifts = range(1, count, -(-count // _MOST_PEERS))
             for shift in shifts:
@@ -209,22 +259,22 @@ class _NodeTraffic:
             size, stride, span = grid.shape[axis], grid.strides[axis], spans[axis]
             for chip in chips:
                 if chip // stride % size == span[0]:
-                    self.lines[axis, chip - span[0] * stride, span, all_to_all] += sent
+                    self.spread(grid, axis, chip - span[0] * stride, span, sent, all_to_all)
         return True
 
-    def _spread_lines(self, grid: Grid) -> None:
-        for (axis, first, span, all_to_all), sent in self.lines.items():
-            shares, gap = _line_shares(grid.shape[axis], grid.wrap[axis], span, all_to_all)
-            stride, link = grid.strides[axis], grid.links[axis]
-            self.hops = max(self.hops, gap)
-            for (start, end), share in shares:
-                self.wires[Hop((first + start * stride, first + end * stride), link)] += sent * share
-                self.hop_bytes += sent * share
+    def spread(
+        self, grid: Grid, axis: int, first: int, span: tuple[int, ...], sent: float, all_to_all: bool, lines: int = 1
+    ) -> None:
+        """Each chip at `span` on the line from chip `first` sends `sent`, on this and `lines - 1` lines like it."""
+        shares, gap = _line_shares(grid.shape[axis], grid.wrap[axis], span, all_to_all)
+        stride, link = grid.strides[axis], grid.links[axis]
+        self.hops = max(self.hops, gap)
+        for (start, end), share in shares:
+            self.wires[Hop((first + start * stride, first + end * stride), link)] += sent * share
+            self.hop_bytes += sent * share * lines
 
     def load(self, *, in_phases: bool) -> Load:
         """A ring works inside the nodes and then between them; other transfers all go at once."""
-        if isinstance(self.fabric, Grid):
-            self._spread_lines(self.fabric)
         busiest: dict[Link, float] = defaultdict(float)
         for hop, size in self.wires.items():
             busiest[hop.link] = max(busiest[hop.link], size)
@@ -239,7 +289,6 @@ class _NodeTraffic:
             self.network_bytes,
             self.slow_bytes,
             self.hop_bytes,
-            self.grid_bytes,
             self.hops,
             (sum(times) if in_phases else max(times)) if is_known else None,
             self.network if self.senders else _slowest([*self.links, *busiest]),
@@ -286,7 +335,6 @@ def _busiest(loads: list[Load]) -> Load:
         max(load.network_bytes for load in loads),
         max(load.slow_bytes for load in loads),
         max(load.hop_bytes for load in loads),
-        max(load.grid_bytes for load in loads),
         max(load.hops for load in loads),
         max(times) if len(times) == len(loads) else None,
         _slowest(load.slowest for load in leaving or loads if load.slowest),

@@ -34,7 +34,7 @@ def test_an_open_line_takes_twice_as_long_as_a_ring():
 
 def test_strided_groups_share_torus_links():
     load = gather("v5e:16x16", [range(first, 16, 4) for first in range(4)])
-    assert (load.hops, load.hop_bytes / load.grid_bytes) == approx((4, 4))
+    assert (load.hops, load.hop_bytes) == approx((4, 16 * (3 / 4) * 4))
     assert load.seconds * 45e9 == approx(4 * (3 / 4) / 2)
 
 
@@ -50,7 +50,9 @@ def test_pairs():
     assert pair_load(load_topology("v5e:4x4"), [(0, 15), (3, 3)]).hops == 6
 
 
-@pytest.mark.parametrize("spec", ["dgx-h100:6", "gb200-nvl72:2", "v5e:4x6:2", "tpu7x:2x2x2:3"])
+@pytest.mark.parametrize(
+    "spec", ["dgx-h100:6", "gb200-nvl72:2", "v5e:4x6:2", "tpu7x:2x2x2:3", "v5e:3x16", "tpu7x:4x2x3", "v5e:3x3:6"]
+)
 def test_the_symbolic_path_agrees_with_listed_groups(spec):
     topology, chance = load_topology(spec), random.Random(1)
     for _ in range(30):
@@ -62,7 +64,8 @@ def test_the_symbolic_path_agrees_with_listed_groups(spec):
         assert sorted(device for group in groups for device in group) == list(range(count))
         symbolic = strided_load(topology, tuple(factors), count, all_to_all=exchange)
         listed = group_load(topology, groups, all_to_all=exchange)
-        assert symbolic[:5] == approx(listed[:5])
+        assert symbolic[:4] == approx(listed[:4])
+        assert symbolic.slowest == listed.slowest
         assert symbolic.seconds * 1e9 == approx(listed.seconds * 1e9)
 
 
