@@ -1,10 +1,12 @@
 """What every command that lints does alike: settle the settings, lint, report, and give the exit code."""
 
+import io
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import click
@@ -15,9 +17,12 @@ from hlolint.dump import DumpFile
 from hlolint.dump.files import DumpError
 from hlolint.dump.walking import Walker
 from hlolint.engine.atomic import write_atomically
+from hlolint.engine.config import settings_for
 from hlolint.engine.linting import run_lint
 from hlolint.engine.result import Result
-from hlolint.engine.settings import Settings, UsageError
+from hlolint.engine.settings import UsageError
+from hlolint.report.words import printable
+from hlolint.units import plural
 from hlolint.workflows import formats
 
 _TYPED = "hlolint.typed"
@@ -47,41 +52,94 @@ class Gate:
     def __init__(self, flags: Mapping[str, Any], dumps: Sequence[str] = ()) -> None:
         self._flags = flags
         self._outputs = [formats.destination(output) for output in flags.get("outputs", ())]
-        self.settings = Settings(**{key: flags[key] for key in Settings._fields if flags.get(key)})
-        self.settings = self.settings._replace(jobs=flags.get("jobs"))
+        self.settings = settings_for(flags, dumps, _warn)._replace(jobs=flags.get("jobs"))
+        if flags.get("write_baseline"):
+            self.settings = self.settings._replace(baseline=None)
+        self._refuse_to_overwrite([*dumps, *flags.get("logs", ()), flags.get("config"), self.settings.baseline])
         self.command: str = click.get_current_context().meta.get(_TYPED) or shlex.join(["hlolint", *sys.argv[1:]])
         self.logs = [_opened(path) for path in flags.get("logs", ())]
         self.inputs: list[str | DumpFile] = []
         """What `lint` was last given, with pipes read, so that it can be opened again."""
 
+    def _refuse_to_overwrite(self, read: Sequence[str | None]) -> None:
+        taken = {os.path.realpath(path) for path in read if path}
+        for path in filter(None, (*(path for _, path in self._outputs), self._flags.get("write_baseline"))):
+            if os.path.isdir(path):
+                raise UsageError(f"{path}: is a folder, so it cannot be written")
+            if os.path.realpath(path) in taken:
+                raise UsageError(f"{path}: this run already reads or writes that file; give each output its own")
+            taken.add(os.path.realpath(path))
+
+    def check_settings(self) -> None:
+        """For a command with long work to do before it lints: raises now what `lint` would raise then."""
+        run_lint([], self.settings)
+
     def lint(self, paths: Iterable[str | DumpFile], logs: Iterable[DumpFile] = ()) -> Result:
         """With ignores and the baseline applied. `logs` are read as well as those of `--log`."""
         self.inputs = [_read_once(path) for path in paths]
-        logged: list[Finding] = []
+        logged: dict[str, list[Finding]] = {}
+        problems = []
         for log in (*self.logs, *logs):
-            from importlib import import_module
+            from hlolint.workflows.logs import findings_in_log
 
-            logged += import_module("hlolint.workflows.logs").findings_in_log(log)
+            try:
+                logged[log.name] = findings_in_log(log)
+            except DumpError as error:
+                problems.append(error.problem)
         with progress_line() as progress:
-            result = run_lint(self.inputs, self.settings, progress)
-        return result._replace(findings=[*logged, *result.findings])
+            result = run_lint(self.inputs, self.settings, progress, logged)
+        return result._replace(errors=[*problems, *result.errors])
 
     def render(self, name: str, result: Result) -> str:
         return formats.render(name, result, self.inputs, self.settings, self.command)
 
     def finish(self, result: Result) -> int:
         """Prints the report, writes the files that were asked for, and gives the exit code."""
+        # Files first: a reader that closes the pipe early must not cost them.
+        remarks = [_attempt(partial(self._write_report, name, path, result)) for name, path in self._outputs]
+        accepting = self._flags.get("write_baseline")
+        if accepting:
+            remarks.append(_attempt(partial(_write_baseline, accepting, result)))
+        self._print(result)
+        for remark in filter(None, remarks):
+            click.echo(printable(remark), err=True)
+        if any(remark.startswith("error:") for remark in remarks):
+            return 2
+        return result.exit_code("never" if accepting else self.settings.fail_on)
+
+    def _print(self, result: Result) -> None:
         name = self._flags.get("output_format", "text")
         if name == "text":
             from hlolint.report import terminal
 
-            target = console(self._flags.get("color", "auto"), stderr=not (result.modules or result.findings))
+            target = console(self._flags.get("color", "auto"), stderr=not (result.modules or result.logs))
             show(target, terminal.render(result, width_of(target)))
         else:
+            if name in formats.DOCUMENTS and isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
             sys.stdout.write(self.render(name, result))
-        for name, path in self._outputs:
-            write_atomically(path, self.render(name, result))
-        return result.exit_code(self.settings.fail_on)
+        sys.stdout.flush()
+
+    def _write_report(self, name: str, path: str, result: Result) -> None:
+        write_atomically(path, self.render(name, result))
+
+
+def _attempt(write: Callable[[], str | None]) -> str:
+    """What to tell the user. One file that cannot be written does not stop the others."""
+    try:
+        return write() or ""
+    except UsageError as error:
+        return f"error: {error}"
+
+
+def _write_baseline(path: str, result: Result) -> str:
+    from hlolint.engine.baseline import accept_all
+
+    return f"Wrote {plural(accept_all(result, path), 'finding')} to the baseline {path}."
+
+
+def _warn(message: str) -> None:
+    click.echo(f"warning: {printable(message)}", err=True)
 
 
 def _read_once(path: str | DumpFile) -> str | DumpFile:

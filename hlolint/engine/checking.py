@@ -11,7 +11,6 @@ from hlolint.dump import Compilation, Problem, Program, open_programs
 from hlolint.dump.files import DumpError
 from hlolint.dump.program import ModuleRecord
 from hlolint.dump.stage import problem_of
-from hlolint.engine.folding import fold_program
 from hlolint.engine.registry import describe, line_in
 from hlolint.engine.result import ProgramRecord, Skip
 from hlolint.engine.settings import Settings
@@ -23,7 +22,8 @@ class Outcome:
     """All that is kept of some programs once they are released."""
 
     def __init__(self) -> None:
-        self.findings: list[Finding] = []
+        self.unfolded: list[list[Finding]] = []
+        """One list a program."""
         self.modules: list[ModuleRecord] = []
         self.programs: list[ProgramRecord] = []
         self.skipped: dict[Skip, None] = {}
@@ -31,7 +31,7 @@ class Outcome:
         self.summaries: dict[str, list[Any]] = {}
 
     def absorb(self, other: "Outcome") -> None:
-        self.findings += other.findings
+        self.unfolded += other.unfolded
         self.modules += other.modules
         self.programs += other.programs
         self.skipped |= other.skipped
@@ -65,7 +65,7 @@ class Checker:
                 self._collect(rule.check(program), findings)
                 if (summary := rule.summarize(program)) is not None:
                     outcome.summaries.setdefault(name, []).append(summary)
-        outcome.findings += fold_program(findings, self._rules)
+        outcome.unfolded.append(findings)
         with _guarded(outcome, file):
             outcome.programs.append(
                 ProgramRecord(program.name, file, program.backend, device_grid(program.first).devices)
@@ -79,7 +79,7 @@ class Checker:
             with _guarded(outcome, None, rule_class), self._running(rule_class, outcome) as rule:
                 findings: list[Finding] = []
                 self._collect(rule.compare(outcome.summaries.pop(name, [])), findings)
-                outcome.findings += fold_program(findings, self._rules)
+                outcome.unfolded.append(findings)
 
     @contextmanager
     def _running(self, rule_class: type[Rule], outcome: Outcome) -> Iterator[Rule]:

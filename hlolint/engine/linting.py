@@ -1,13 +1,13 @@
 """A whole run: paths in, result out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from hlolint.api import Context
+from hlolint.api import Context, Finding
 from hlolint.dump import DumpFile, Inventory, Problem, discover
 from hlolint.dump.embedded import MLIR_ADVICE
 from hlolint.engine.checking import Checker, Outcome
 from hlolint.engine.fingerprints import with_fingerprints
-from hlolint.engine.folding import fold_run
+from hlolint.engine.hiding import folded
 from hlolint.engine.registry import load_rules
 from hlolint.engine.result import Result
 from hlolint.engine.settings import Settings, UsageError
@@ -28,12 +28,25 @@ def topology_of(spec: str | None) -> Topology | None:
         raise UsageError(str(error)) from None
 
 
-def run_lint(inputs: Iterable[str | DumpFile], settings: Settings, progress: Progress | None = None) -> Result:
-    """Raises `UsageError` if the settings are wrong. Bad input ends up in the result's `errors`."""
+def run_lint(
+    inputs: Iterable[str | DumpFile],
+    settings: Settings,
+    progress: Progress | None = None,
+    logged: Mapping[str, Sequence[Finding]] | None = None,
+) -> Result:
+    """`logged` is what was found in the program's output, by the name of the log.
+
+    Raises `UsageError` if the settings are wrong. Bad input ends up in the result's `errors`.
+    """
     inputs = list(inputs)
     registry = load_rules(settings.rule_paths)
     rules = registry.selected(settings)
     topology = topology_of(settings.topology)
+    if settings.baseline:
+        from hlolint.engine.baseline import against_baseline
+        from hlolint.engine.baseline_file import read_baseline
+
+        baseline = read_baseline(settings.baseline)
     total = Outcome()
     with discover(inputs) as inventory:
         unconverted = tuple(file.name for file in inventory.mlir if file.basename.startswith("module.mlir"))
@@ -48,11 +61,30 @@ def run_lint(inputs: Iterable[str | DumpFile], settings: Settings, progress: Pro
         outcomes.close()  # type: ignore[attr-defined]
         if total.modules:
             checker.compare(total)
-    errors = [*registry.problems, *input_problems(inputs, inventory), *total.errors]
-    findings = list(map(SourceFiles(settings.source_roots).annotate, with_fingerprints(fold_run(total.findings))))
-    return Result(
-        findings, total.modules, list(total.skipped), errors, total.programs, rules, topology and topology.name
-    )
+    errors = [*registry.problems, *(input_problems(inputs, inventory) if inputs or not logged else ()), *total.errors]
+    result = Result([], total.modules, list(total.skipped), errors, total.programs, rules, topology and topology.name)
+    result = result._replace(unfolded=list(filter(None, total.unfolded)))
+    if logged:
+        from hlolint.engine.logged import with_logged
+
+        found = (finding for findings in logged.values() for finding in findings)
+        result = result._replace(logs=list(logged), unfolded=with_logged(result.unfolded, found, rules, settings))
+    result = _with_ignores(result, settings, registry.rules)
+    if settings.baseline:
+        return against_baseline(result, baseline)
+    return result._replace(findings=folded(result.unfolded, rules))
+
+
+def _with_ignores(result: Result, settings: Settings, rule_names: Collection[str]) -> Result:
+    """Fingerprints come first, so that they do not depend on what is ignored."""
+    if not any(result.unfolded):
+        return result
+    from hlolint.engine.ignores import Ignores
+
+    sources = SourceFiles(settings.source_roots)
+    programs = [list(map(sources.annotate, findings)) for findings in with_fingerprints(result.unfolded)]
+    kept, ignored = Ignores(settings.ignores, sources, rule_names).apply(programs, result.rules)
+    return result._replace(unfolded=kept, ignored=ignored)
 
 
 def input_problems(inputs: Sequence[str | DumpFile], inventory: Inventory) -> list[Problem]:

@@ -1,10 +1,14 @@
 """What a run found."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hlolint.api import SEVERITIES, Finding, Rule
 from hlolint.dump import Problem
 from hlolint.dump.program import ModuleRecord
+
+Unfolded = Sequence[Sequence[Finding]]
+"""Findings as the rules gave them, one list a program."""
 
 
 class Skip(NamedTuple):
@@ -20,9 +24,14 @@ class ProgramRecord(NamedTuple):
     devices: int
 
 
+class Ignored(NamedTuple):
+    finding: Finding
+    reason: str
+
+
 class Result(NamedTuple):
     findings: list[Finding]
-    """Worst first."""
+    """Worst first, without those that are ignored or in the baseline."""
     modules: list[ModuleRecord]
     skipped: list[Skip]
     errors: list[Problem]
@@ -30,10 +39,25 @@ class Result(NamedTuple):
     rules: dict[str, type[Rule]]
     """Those that ran."""
     topology: str | None = None
+    logs: Sequence[str] = ()
+    ignored: Sequence[Ignored] = ()
+    known: Sequence[Finding] = ()
+    """Those that the baseline holds."""
+    gone: Sequence[str] = ()
+    """The fingerprints of the baseline's entries that were looked for and not found."""
+    unfolded: Unfolded = ()
+    """What a baseline is made from: the known and the new."""
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.errors and bool(self.modules or self.logs)
 
     def exit_code(self, fail_on: str = "error") -> int:
         """`fail_on` is a severity, or `never`."""
-        if self.errors or not self.modules:
+        if not self.is_complete:
             return 2
-        failing = [severity for rank, severity in enumerate(SEVERITIES) if fail_on in SEVERITIES[rank:]]
-        return int(any(finding.severity in failing for finding in self.findings))
+        return int(any(fails(finding, fail_on) for finding in self.findings))
+
+
+def fails(finding: Finding, fail_on: str) -> bool:
+    return fail_on in SEVERITIES[SEVERITIES.index(finding.severity) :]

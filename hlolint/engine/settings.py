@@ -10,6 +10,16 @@ class UsageError(Exception):
     """The run cannot start as it was asked for."""
 
 
+class Ignore(NamedTuple):
+    """Findings that a project has accepted. The patterns are globs, and each field that is set must match."""
+
+    reason: str
+    rules: tuple[str, ...] = ()
+    module: str | None = None
+    op_name: str | None = None
+    source: str | None = None
+
+
 class Settings(NamedTuple):
     select: tuple[str, ...] = ()
     """Empty means all rules."""
@@ -26,6 +36,7 @@ class Settings(NamedTuple):
     fail_on: str = "error"
     """A severity, or `never`."""
     baseline: str | None = None
+    ignores: tuple[Ignore, ...] = ()
 
 
 def near_matches(word: str, known: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ class SourceFiles:
         self._named_roots = [os.path.realpath(root) for root in roots]
         self._roots = [*self._named_roots, os.path.realpath(os.curdir)]
         self._lines: dict[str, list[str]] = {}
+        self._found: dict[tuple[str, str], str | None] = {}
 
     def _candidates(self, file: str, dump_file: str) -> Iterator[str]:
         parts = file.replace("\\", "/").split("/")
@@ -56,10 +57,23 @@ class SourceFiles:
         return self._lines[path]
 
     def _with_text(self, spot: Place) -> Place:
-        path = self.find(spot.source.file, spot.file) if spot.source else None
-        if not spot.source or not path or not 0 < spot.source.line <= len(self.lines(path)):
+        if not spot.source:
             return spot
-        return spot._replace(source_path=os.path.relpath(path), source_text=self.lines(path)[spot.source.line - 1])
+        key = spot.source.file, os.path.dirname(spot.file)
+        if key not in self._found:
+            found = self.find(spot.source.file, spot.file)
+            self._found[key] = found and _shortened(found)
+        path = self._found[key]
+        if not path or not 0 < spot.source.line <= len(self.lines(path)):
+            return spot
+        return spot._replace(source_path=path, source_text=self.lines(path)[spot.source.line - 1])
 
     def annotate(self, finding: Finding) -> Finding:
         return finding._replace(at=self._with_text(finding.at), related=tuple(map(self._with_text, finding.related)))
+
+
+def _shortened(path: str) -> str:
+    try:
+        return os.path.relpath(path)
+    except ValueError:  # on another drive
+        return path

@@ -17,6 +17,7 @@ def _place(spot: Place) -> dict[str, Any]:
         "line": spot.line,
         "computation": spot.computation,
         "instruction": spot.instruction,
+        "op_name": spot.op_name or None,
         "source": spot.source._asdict() if spot.source else None,
     }
 
@@ -45,6 +46,8 @@ def result_object(result: Result) -> dict[str, Any]:
         "modules": [module._asdict() for module in result.modules],
         "skipped": [skip._asdict() for skip in result.skipped],
         "errors": [problem._asdict() for problem in result.errors],
+        "ignored": [{**finding_object(finding), "reason": reason} for finding, reason in result.ignored],
+        "baseline": {"known": [finding_object(finding) for finding in result.known], "gone": list(result.gone)},
     }
 
 

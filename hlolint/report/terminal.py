@@ -8,7 +8,17 @@ from rich.text import Text
 from hlolint.api import Finding, Place
 from hlolint.dump import Problem
 from hlolint.engine.result import Result
-from hlolint.report.words import dump_location, notes_of, one_line, printable, source_location, tally, what_was_read
+from hlolint.report.words import (
+    dump_location,
+    left_out,
+    notes_of,
+    one_line,
+    printable,
+    skipped_by_reason,
+    source_location,
+    verdict,
+    what_was_read,
+)
 from hlolint.units import plural
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
@@ -117,25 +127,21 @@ def problem_lines(problem: Problem, width: int) -> Iterator[Text]:
 
 
 def summary_lines(result: Result, width: int) -> Iterator[Text]:
-    reasons: dict[str, list[str]] = {}
-    for skip in result.skipped:
-        reasons.setdefault(skip.reason, []).append(skip.rule)
-    for reason, rules in reasons.items():
-        yield from wrapped(Text("skipped ", "dim"), f"{', '.join(rules)}: {one_line(reason)}", width, "dim", indent=2)
+    for skip in skipped_by_reason(result):
+        yield from wrapped(Text("skipped ", "dim"), skip, width, "dim", indent=2)
+    for sentence in left_out(result):
+        yield from wrapped(Text(), sentence, width, "dim")
     on_machine = f" for {one_line(result.topology)}" if result.topology else ""
     yield from wrapped(
         Text(), f"Read {what_was_read(result)} with {plural(len(result.rules), 'rule')}{on_machine}.", width
     )
-    verdict = tally(result).capitalize()
-    if result.errors:
-        verdict += f", but the run is incomplete: {plural(len(result.errors), 'file or rule', 'files or rules')} failed"
     worst = "error" if result.errors else result.findings[0].severity if result.findings else None
-    yield Text(verdict + ".", _COLOURS[worst] if worst else "bold green")
+    yield Text(verdict(result), _COLOURS[worst] if worst else "bold green")
 
 
 def render(result: Result, width: int = 80) -> Text:
     blocks = [finding_lines(finding, width) for finding in result.findings]
     blocks += [problem_lines(problem, width) for problem in result.errors]
-    if result.modules or result.findings:
+    if result.modules or result.logs:
         blocks.append(summary_lines(result, width))
     return Text("\n\n").join(Text("\n").join(block) for block in blocks)

@@ -43,16 +43,64 @@ def notes_of(finding: Finding) -> list[str]:
 
 
 def tally(result: Result) -> str:
-    """`1 error, 2 warnings`, or `no findings`."""
+    """`1 error, 2 warnings`, or `no findings`. Beside a baseline's findings they are `new`."""
     counts = Counter(finding.severity for finding in result.findings)
-    return ", ".join(plural(counts[severity], severity) for severity in SEVERITIES if counts[severity]) or "no findings"
+    new = "new " * bool(result.known)
+    return ", ".join(plural(counts[name], new + name) for name in SEVERITIES if counts[name]) or f"no {new}findings"
 
 
 def what_was_read(result: Result) -> str:
     """`2 programs (4 files, 1,024 instructions; cpu, up to 8 devices)`."""
+    logs = plural(len(result.logs), "log")
+    if result.logs and not result.modules:
+        return logs
     files = len({module.file for module in result.modules})
     sizes = f"{plural(files, 'file')}, {plural(sum(module.instructions for module in result.modules), 'instruction')}"
     devices = {program.devices for program in result.programs} or {1}
     machine = sorted({one_line(program.backend) for program in result.programs if program.backend})
     machine.append("up to " * (len(devices) > 1) + plural(max(devices), "device"))
-    return f"{plural(len(result.programs), 'program')} ({sizes}; {', '.join(machine)})"
+    return f"{plural(len(result.programs), 'program')} ({sizes}; {', '.join(machine)})" + f" and {logs}" * bool(
+        result.logs
+    )
+
+
+def verdict(result: Result) -> str:
+    """The last line of a report."""
+    text = tally(result).capitalize()
+    if result.errors:
+        text += f", but the run is incomplete: {plural(len(result.errors), 'file or rule', 'files or rules')} failed"
+    return text + "."
+
+
+def left_out(result: Result) -> list[str]:
+    """Sentences on what ignores and the baseline kept out of the report."""
+    parts = [f"{plural(len(result.known), 'finding')} in the baseline"] * bool(result.known)
+    parts += [plural(len(result.ignored), "ignored finding")] * bool(result.ignored)
+    sentences = [f"Not shown: {' and '.join(parts)}."] * bool(parts)
+    if result.gone:
+        sentences.append(
+            f"No longer found: {len(result.gone):,} of the baseline's findings; --write-baseline drops them."
+        )
+    return sentences
+
+
+def skipped_by_reason(result: Result) -> list[str]:
+    """`rule, rule: reason`."""
+    reasons: dict[str, list[str]] = {}
+    for skip in result.skipped:
+        reasons.setdefault(skip.reason, []).append(skip.rule)
+    return [f"{', '.join(rules)}: {one_line(reason)}" for reason, rules in reasons.items()]
+
+
+def location(spot: Place) -> str:
+    """The source line, or else the place in the dump."""
+    return source_location(spot) or dump_location(spot)
+
+
+def details_of(finding: Finding) -> list[str]:
+    """All but the message and its location, as plain paragraphs."""
+    at = finding.at
+    lines = [f"in: {dump_location(at)}" + (f", `{one_line(at.instruction)}`" if at.instruction else "")]
+    lines += [f"see: {location(spot)}: {one_line(spot.message)}".removesuffix(": ") for spot in finding.related]
+    lines += [f"note: {printable(note)}" for note in notes_of(finding)]
+    return lines + [f"help: {printable(finding.help)}"] * bool(finding.help)

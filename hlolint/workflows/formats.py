@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from importlib import import_module
 
 from hlolint.dump import DumpFile
 from hlolint.engine.result import Result
 from hlolint.engine.settings import Settings, UsageError
 
 FORMATS = ("text", "concise", "json", "sarif", "github", "markdown", "junit", "html")
+DOCUMENTS = ("markdown", "junit", "html")
+"""These are UTF-8, whatever the terminal's encoding."""
 _BY_SUFFIX = {
     ".txt": "text",
     ".json": "json",
@@ -37,14 +38,31 @@ def destination(output: str) -> tuple[str, str]:
 
 
 def render(name: str, result: Result, inputs: Sequence[str | DumpFile], settings: Settings, command: str) -> str:
-    if name == "html":
-        return str(import_module("hlolint.workflows.html_report").build(result, inputs, settings, command))
-    if name == "text":
-        from hlolint.report import terminal
+    match name:
+        case "html":
+            from hlolint.workflows.html_report import build
 
-        return terminal.render(result).plain + "\n"
-    if name == "markdown":
-        return str(import_module("hlolint.report.markdown").render(result, command))
-    if name == "junit":
-        return str(import_module("hlolint.report.junit").render(result, settings.fail_on))
-    return str(import_module(f"hlolint.report.{'json_report' if name == 'json' else name}").render(result))
+            return build(result, inputs, settings, command)
+        case "markdown":
+            from hlolint.report import markdown
+
+            return markdown.render(result, command)
+        case "junit":
+            from hlolint.report import junit
+
+            return junit.render(result, settings.fail_on)
+        case "text":
+            from hlolint.report import terminal
+
+            return terminal.render(result).plain + "\n"
+        case "concise":
+            from hlolint.report.concise import render as as_text
+        case "json":
+            from hlolint.report.json_report import render as as_text
+        case "sarif":
+            from hlolint.report.sarif import render as as_text
+        case "github":
+            from hlolint.report.github import render as as_text
+        case _:
+            raise UsageError(f"there is no format `{name}`; the formats are {', '.join(FORMATS)}")
+    return as_text(result)

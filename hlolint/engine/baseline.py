@@ -1,0 +1,191 @@
+"""Tells new findings from those of an earlier run."""
+
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from hlolint.api import Finding, without_numbers
+from hlolint.engine.baseline_file import Entry, read_baseline, write_baseline
+from hlolint.engine.fingerprints import file_name, fingerprints_for, op_path, operation_of
+from hlolint.engine.hiding import Rules, cause_among, folded
+from hlolint.engine.matching import Matching
+from hlolint.engine.repository import Repository
+from hlolint.engine.result import Result, Unfolded
+from hlolint.engine.settings import UsageError
+from hlolint.engine.source_files import SourceFiles
+from hlolint.units import plural
+
+_MOST_OP_NAMES = 32
+_LONGEST_CODE = 200
+
+
+def _code(line: str) -> str:
+    return " ".join(re.sub(r"(^|\s)#.*", "", line).split())[:_LONGEST_CODE]
+
+
+def _function_around(lines: Sequence[str], index: int) -> str:
+    depth = len(lines[index]) - len(lines[index].lstrip()) + 1
+    for line in reversed(lines[: index + 1]):
+        indent = len(line) - len(line.lstrip())
+        if indent < depth and line.strip()[:1] not in ("", "#", ")"):
+            if name := re.match(r"\s*(?:async )?def (\w+)", line):
+                return name[1]
+            depth = indent
+    return ""
+
+
+def _neighbours(lines: Sequence[str], index: int) -> tuple[str, ...]:
+    sides = (range(index - 1, -1, -1), range(index + 1, len(lines)))
+    nearest = (next(filter(None, (_code(lines[at]) for at in side)), "") for side in sides)
+    return tuple(f"{zlib.crc32(code.encode(errors='replace')):08x}" for code in nearest)
+
+
+class _Faults:
+    """A run's findings as entries, one for each fingerprint."""
+
+    def __init__(self, programs: Unfolded, *, with_code: bool) -> None:
+        self._with_code = with_code
+        self._sources = SourceFiles()
+        self._repository = Repository()
+        counts: Counter[str] = Counter()
+        repeats: dict[str, list[Finding]] = {}
+        for findings in programs:
+            here: Counter[str] = Counter()
+            for finding in findings:
+                here[finding.fingerprint] += finding.count
+                repeats.setdefault(finding.fingerprint, []).append(finding)
+            for mark, count in here.items():
+                counts[mark] = max(counts[mark], count)  # each host and each recompile shows the same fault
+        self.firsts = [findings[0] for findings in repeats.values()]
+        self.entries = [self._entry(findings, counts[mark]) for mark, findings in repeats.items()]
+
+    def _lines(self, finding: Finding) -> Sequence[str]:
+        return self._sources.lines(finding.at.source_path) if finding.at.source_path and self._with_code else ()
+
+    def code_at(self, index: int, line: int) -> str:
+        lines = self._lines(self.firsts[index])
+        return _code(lines[line - 1]) if 0 < line <= len(lines) else ""
+
+    def _entry(self, repeats: Sequence[Finding], count: int) -> Entry:
+        first = repeats[0]
+        at = first.at
+        entry = Entry(
+            first.fingerprint,
+            first.rule,
+            first.severity,
+            count,
+            re.sub(r"`[^`]*`", lambda name: re.sub(r"(?:\.\d+|\.clone)+", "", name[0]), first.message),
+            module=without_numbers(at.module or ""),
+            operation=operation_of(at) or (at.excerpt.opcode.removesuffix("-start") if at.excerpt else ""),
+            shape=re.sub(r"\{[^{}]*\}", "", at.excerpt.shape)[:_LONGEST_CODE] if at.excerpt else "",
+            op_names=tuple(sorted({op_path(finding.at) for finding in repeats} - {""})[:_MOST_OP_NAMES]),
+        )
+        if at.source is None:
+            return entry
+        entry = entry._replace(source=self._repository.source_of(at) or file_name(at.source.file), line=at.source.line)
+        lines, index = self._lines(first), at.source.line - 1
+        if index >= len(lines) or not (code := _code(lines[index])):
+            return entry
+        return entry._replace(code=code, function=_function_around(lines, index), neighbours=_neighbours(lines, index))
+
+
+def accept_all(result: Result, path: str) -> int:
+    """Writes the baseline, and says how many findings it lists. Rules that did not run keep theirs."""
+    if not result.is_complete:
+        raise UsageError(f"{path}: not written, since the run is incomplete")
+    entries = _Faults(result.unfolded, with_code=True).entries
+    if os.path.isfile(path):
+        with suppress(UsageError):  # writing it again is how a broken one is mended
+            entries += [entry for entry in read_baseline(path) if entry.rule not in result.rules]
+    write_baseline(path, entries)
+    return len(entries)
+
+
+class _Verdict(NamedTuple):
+    allowed: int
+    """How many repeats in one program are old."""
+    op_names: tuple[str, ...]
+    fingerprint: str
+    """For the repeats that are new."""
+    note: str
+
+
+def _verdicts(faults: _Faults, old: Sequence[Entry], matching: Matching, origin: str) -> dict[str, _Verdict]:
+    listed = {entry.fingerprint for entry in old}
+    taken = listed | {entry.fingerprint for entry in faults.entries}
+    verdicts = {}
+    for index, entry in enumerate(faults.entries):
+        allowed, mark, note = entry.count - matching.excess[index], entry.fingerprint, ""
+        if matching.excess[index]:
+            if mark in listed:
+                mark = next(other for other in fingerprints_for(faults.firsts[index]) if other not in taken)
+                taken.add(mark)
+            if allowed:
+                note = f"{origin} has this {plural(allowed, 'time')}, against {entry.count:,} here"
+            elif (rival := matching.rival_of(index)) is not None:
+                note = f"line {faults.entries[rival].line} has the same fault and {origin} has only one, "
+                note += "so either may be the new one"
+        op_names = old[matching.partners[index]].op_names if allowed else ()
+        verdicts[entry.fingerprint] = _Verdict(allowed, op_names, mark, note)
+    return verdicts
+
+
+def _split(findings: Sequence[Finding], verdicts: dict[str, _Verdict]) -> tuple[list[Finding], list[Finding]]:
+    """The new and the old of one program. Of the repeats on one line, those with a known op name are old first."""
+    used: Counter[str] = Counter()
+    new, old = [], []
+    for finding in sorted(findings, key=lambda one: op_path(one.at) not in verdicts[one.fingerprint].op_names):
+        verdict = verdicts[finding.fingerprint]
+        excused = min(finding.count, verdict.allowed - used[finding.fingerprint])
+        used[finding.fingerprint] += excused
+        if excused:
+            old.append(finding._replace(count=excused))
+        if excused < finding.count:
+            notes = (*finding.notes, verdict.note) if verdict.note else finding.notes
+            new.append(finding._replace(count=finding.count - excused, fingerprint=verdict.fingerprint, notes=notes))
+    return new, old
+
+
+class _Sifted(NamedTuple):
+    new: list[Finding]
+    known: list[Finding]
+    unseen: Iterable[Entry]
+
+
+def _sift(programs: Unfolded, rules: Rules, old: Sequence[Entry], origin: str, *, with_code: bool) -> _Sifted:
+    faults = _Faults(programs, with_code=with_code)
+    matching = Matching(old, faults.entries, faults.code_at)
+    verdicts = _verdicts(faults, old, matching, origin)
+    new: list[list[Finding]] = []
+    known: list[list[Finding]] = []
+    for findings in programs:
+        fresh, excused = _split(findings, verdicts)
+        new.append([])
+        known.append(list(excused))
+        for finding in fresh:
+            # A symptom stays with a new cause, if it has one.
+            is_old = cause_among(finding, excused, rules) and not cause_among(finding, fresh, rules)
+            (known if is_old else new)[-1].append(finding)
+    unseen = [entry for entry, spare in zip(old, matching.spare, strict=True) if spare == entry.count]
+    return _Sifted(folded(new, rules), folded(known, rules), unseen)
+
+
+def against_baseline(result: Result, baseline: Sequence[Entry]) -> Result:
+    new, known, unseen = _sift(result.unfolded, result.rules, baseline, "the baseline", with_code=True)
+    checked = set(result.rules) - {skip.rule for skip in result.skipped} if result.is_complete else set()
+    gone = [entry.fingerprint for entry in unseen if entry.rule in checked and result.modules]
+    return result._replace(findings=new, known=known, gone=gone)
+
+
+def changes(old: Result, new: Result) -> tuple[list[Finding], list[Finding]]:
+    """The new findings and the fixed ones. The source at hand fits only one of the dumps, so it is no clue here."""
+
+    def only_in(one: Result, other: Result, origin: str) -> list[Finding]:
+        entries = _Faults(other.unfolded, with_code=False).entries
+        return _sift(one.unfolded, one.rules, entries, origin, with_code=False).new
+
+    return only_in(new, old, "the old dump"), only_in(old, new, "the new dump")

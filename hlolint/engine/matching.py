@@ -1,0 +1,134 @@
+"""Pairs the faults of a run with those of an earlier one, although lines moved and were edited in between.
+
+Fingerprints cannot do that alone: they number alike faults by line, so one added above takes the old one's number.
+"""
+
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from hlolint.api import SEVERITIES
+from hlolint.engine.baseline_file import Entry
+from hlolint.engine.fingerprints import file_name
+
+_ALIKE_FROM = 0.6
+"""How similar two lines of code must be to count as one line, edited."""
+
+CodeAt = Callable[[int, int], str]
+"""Today's code at a line, in the file of the new entry with that index."""
+
+
+class _Likeness(NamedTuple):
+    """The strongest clue first, so that tuples rank."""
+
+    file: bool
+    code: bool
+    function: bool
+    op_names: float
+    shape: bool
+    message: bool
+    neighbours: int
+    operation: bool
+    module: bool
+    path: bool
+
+
+def _likeness(old: Entry, new: Entry) -> _Likeness:
+    ours, theirs = set(old.op_names), set(new.op_names)
+    return _Likeness(
+        file_name(old.source) == file_name(new.source),
+        bool(old.code) and old.code == new.code,
+        old.function == new.function,
+        len(ours & theirs) / len(ours) if ours else float(not theirs),
+        old.shape == new.shape,
+        old.message == new.message,
+        sum(a == b for a, b in zip(old.neighbours, new.neighbours, strict=False)),
+        old.operation == new.operation,
+        old.module == new.module,
+        old.source == new.source,
+    )
+
+
+def _similarity(old: Entry, new: Entry) -> float:
+    return SequenceMatcher(None, old.code, new.code).ratio() if old.code and new.code else 0.0
+
+
+def _could_be_one(old: Entry, new: Entry, same: _Likeness, code_at_old_line: str) -> bool:
+    if SEVERITIES.index(new.severity) < SEVERITIES.index(old.severity):  # type: ignore[arg-type]
+        return False
+    is_same_fault = same.operation and same.shape and same.message
+    if not same.file:  # the file was renamed, or one of the dumps has no source lines
+        return is_same_fault and (same.code or not (old.source and new.source))
+    if same.code:
+        return True
+    if not (old.code and new.code):
+        return is_same_fault or (same.operation and same.module and bool(same.op_names or same.shape or same.message))
+    if is_same_fault and (old.line == new.line or old.code == code_at_old_line):
+        return True  # the dump and the source may be of different commits
+    is_edited = same.neighbours > 0 or _is_part(new, old) or _similarity(old, new) >= _ALIKE_FROM
+    return same.operation and is_edited
+
+
+def _is_part(new: Entry, old: Entry) -> bool:
+    """As when a formatter spreads one line over several."""
+    return bool(new.code) and new.code != old.code and new.code.strip("+-*/@,() ") in old.code
+
+
+class Matching:
+    """Each old entry excuses at most its count, and all of that on one line."""
+
+    def __init__(self, old: Sequence[Entry], new: Sequence[Entry], code_at: CodeAt) -> None:
+        self._old, self._new = old, new
+        self.spare = [entry.count for entry in old]
+        self.excess = [entry.count for entry in new]
+        self.partners: dict[int, int] = {}
+        """The old entry of each new one that has any."""
+        self._lines: dict[int, tuple[str, int]] = {}
+        self._pair_unchanged()
+        self._pair_by_likeness(code_at)
+
+    def _pair(self, old: int, new: int) -> None:
+        taken = min(self.spare[old], self.excess[new])
+        line = self._new[new].source, self._new[new].line
+        if taken and (self._lines.setdefault(old, line) == line or _is_part(self._new[new], self._old[old])):
+            self.spare[old] -= taken
+            self.excess[new] -= taken
+            self.partners.setdefault(new, old)
+
+    def _pair_unchanged(self) -> None:
+        """Nearly all, and in linear time. Equal numbers of twins pair up in the order of their lines."""
+        twins: dict[Entry, tuple[list[int], list[int]]] = {}
+        for side, entries in enumerate((self._old, self._new)):
+            for index, entry in sorted(enumerate(entries), key=lambda pair: pair[1].line):
+                twins.setdefault(entry._replace(fingerprint="", count=0, line=0), ([], []))[side].append(index)
+        for olds, news in twins.values():
+            if len(olds) == len(news):
+                for old, new in zip(olds, news, strict=True):
+                    self._pair(old, new)
+
+    def _pair_by_likeness(self, code_at: CodeAt) -> None:
+        unpaired: dict[str, list[int]] = {}
+        for index, entry in enumerate(self._old):
+            if self.spare[index]:
+                unpaired.setdefault(entry.rule, []).append(index)
+        candidates = []
+        for new, entry in enumerate(self._new):
+            for old in unpaired.get(entry.rule, ()) if self.excess[new] else ():
+                earlier = self._old[old]
+                same = _likeness(earlier, entry)
+                is_bare = not earlier.message and earlier.fingerprint == entry.fingerprint  # as typed by hand
+                if is_bare or _could_be_one(earlier, entry, same, code_at(new, earlier.line)):
+                    nearness = earlier.count == entry.count, -abs(earlier.line - entry.line)
+                    candidates.append((same, 1.0 if same.code else _similarity(earlier, entry), nearness, -old, -new))
+        for *_, old, new in sorted(candidates, reverse=True):
+            self._pair(-old, -new)
+
+    def rival_of(self, new: int) -> int | None:
+        """A paired entry that has no better claim than this one to being the old fault."""
+        entry = self._new[new]
+        for other, old in self.partners.items() if entry.source and new not in self.partners else ():
+            rival, earlier = self._new[other], self._old[old]
+            is_twin = rival.rule == entry.rule and rival.line != entry.line and rival.code == entry.code
+            if is_twin and _likeness(earlier, entry) >= _likeness(earlier, rival):
+                return other
+        return None
