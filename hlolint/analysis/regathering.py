@@ -1,0 +1,146 @@
+"""Gathers that the partitioner falls back on: to reshard an array, or to run an op that it cannot split."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hlolint.analysis.collectives import Collective, collectives
+from hlolint.analysis.dataflow import Value, handed_from, maker
+from hlolint.analysis.device_slices import keeps_elements, only_sliced, slice_formula
+from hlolint.analysis.whole_values import sameness
+from hlolint.dump import Program
+from hlolint.hlo import Instruction, Module, Shape
+
+GATHERS = ("all-gather", "all-gather-start")
+_COSTLY = ("sort", "fft", "cholesky", "triangular-solve", "topk")
+_COSTLY_TARGET = r"(?i)topk|sort|fft|lapack_|blas_\w*trsm|solver|cholesky|triangularsolve|^(?:qr|eigh|lu)|getrf|geqrf"
+_COSTLY_PRIMITIVE = r"(?:^|/)(?:fft|cholesky|triangular_solve|eigh|svd|qr|geqrf|lu)$"
+# Whole arrays pass through these in healthy programs too, so they count only if their result is sliced again.
+_SOMETIMES_WHOLE = frozenset(
+    """custom-call reduce-window scan select-and-scatter gather scatter dynamic-slice dynamic-update-slice concatenate
+    reverse pad slice""".split()  # noqa: SIM905
+)
+_MATRIX_PRODUCTS = ("__cublas$gemm", "__cublas$lt", "__onednn$matmul", "__cudnn$conv")
+_SHRINKING = 8  # on its way from the gather, an array may be cast down by this factor
+
+
+class Regather(NamedTuple):
+    gathers: tuple[Instruction, ...]
+    """The last one first. An array that is split along several dimensions takes several."""
+    whole: Shape
+    shard: Shape
+    op: Instruction | None
+    """What every device then computes. None for a resharding."""
+    slice: Instruction | None
+    """What takes each device's part afterwards."""
+
+    @property
+    def ways(self) -> int:
+        return max(round(self.whole.size / max(self.shard.size, 1)), 1)
+
+
+def regathers(program: Program, least_bytes: float) -> list[Regather]:
+    module = program.last
+    key = regathers, least_bytes
+    if key not in module.facts:
+        module.facts[key] = _find(program, least_bytes)
+    return module.facts[key]  # type: ignore[no-any-return]
+
+
+def _find(program: Program, least_bytes: float) -> list[Regather]:
+    module = program.last
+    least = least_bytes / _SHRINKING
+    found: dict[Value, Regather] = {}
+    seen: set[tuple[Value, bool]] = set()
+    starts = [(operand, op, None) for op in _costly_ops(program) for operand in Value(op).operands]
+    cuts = [(Value(cut.operands[0]), None, cut) for cut in module.find("dynamic-slice") if cut.operands]
+    same = None
+    for start, costly, cut in (*starts, *cuts):
+        if start.shape.bytes < least or (cut and slice_formula(cut) is None):
+            continue
+        for gathered, op in _gathers_behind(start, costly, least, set() if cut and found else seen):
+            key = gathered._replace(calls=())
+            if key in found:
+                found[key] = found[key]._replace(slice=found[key].slice or cut)
+                continue
+            if gathered.shape.bytes < least_bytes or _is_users_own(gathered.instruction, program):
+                continue
+            if op:
+                same = same or sameness(program, among_all=False)
+                is_waste = all(same.passes(operand) for operand in op.operands)
+            else:
+                is_waste = bool(only_sliced(gathered))
+            if is_waste and (chain := _chain(gathered)):
+                found[key] = Regather(chain[0], gathered.shape, chain[1], op and op.instruction, cut)
+    return list(found.values())
+
+
+def _costly_ops(program: Program) -> list[Instruction]:
+    module, before = program.last, program.before
+    ops = [*module.find(*_COSTLY), *(call for call in module.find("custom-call") if _is_costly(call))]
+    if before and any(_is_costly(op) for op in before.find("fft", "cholesky", "triangular-solve", "custom-call")):
+        # Some backends spell these out as matrix products.
+        ops += [op for op in module.find("dot", "convolution") if re.search(_COSTLY_PRIMITIVE, op.op_name)]
+    return ops
+
+
+def _is_costly(op: Instruction) -> bool:
+    return op.opcode in _COSTLY or (op.opcode == "custom-call" and bool(re.search(_COSTLY_TARGET, op.target)))
+
+
+def _gathers_behind(
+    start: Value, costly: Instruction | None, least: float, seen: set[tuple[Value, bool]]
+) -> Iterator[tuple[Value, Value | None]]:
+    """Each gathered array that reaches `start`, with the op on the way that most likely needed it whole."""
+    pending = [(start, Value(costly) if costly else None)]
+    while pending:
+        value, op = pending.pop()
+        if (value, op is None) in seen:
+            continue
+        seen.add((value, op is None))
+        instruction = value.instruction
+        if (handed := handed_from(value)) is not None:
+            pending += [(earlier, op) for earlier in handed]
+        elif instruction.opcode in GATHERS:
+            yield value, op
+        elif (is_light := keeps_elements(instruction)) or _may_be_whole(instruction):
+            if not is_light and (_is_costly(instruction) or not (op and (costly or _is_costly(op.instruction)))):
+                op = value
+            pending += [(operand, op) for operand in value.operands if operand.shape.bytes >= least]
+
+
+def _may_be_whole(op: Instruction) -> bool:
+    if op.opcode in _SOMETIMES_WHOLE:
+        return not op.target.startswith(_MATRIX_PRODUCTS) and slice_formula(op) is None
+    return op.opcode in _COSTLY
+
+
+def _chain(gathered: Value) -> tuple[tuple[Instruction, ...], Shape] | None:
+    """The gathers that build the array up, and the shard that they start from."""
+    gathers, value, shard = [], gathered, None
+    while value.instruction.opcode in GATHERS and (operands := value.operands):
+        gathers.append(value.instruction)
+        position = value.path[-1] if len(operands) > 1 and value.path else 0
+        if not 0 <= position < len(operands):
+            return None
+        shard = operands[position].shape
+        value = maker(operands[position])
+        while keeps_elements(value.instruction) and len(value.operands) == 1:
+            value = maker(value.operands[0])
+    return (tuple(gathers), shard) if shard and shard.size < gathered.shape.size else None
+
+
+def _is_users_own(gather: Instruction, program: Program) -> bool:
+    if gather.frontend_attributes.get("is_spmd_generated") == "true":
+        return False
+    if gather.channel_id is None or re.search(r"(?:^|/)(?:xla__)?all_gather\w*(?:\[.*)?$", gather.op_name):
+        return True
+    before = program.before
+    if gather.op_name or before is None:
+        return False
+    size = Collective(gather).operand_bytes
+    return any(own.kind == "all-gather" and own.operand_bytes == size for own in collectives(before))
+
+
+def has_large_gather(module: Module, least_bytes: float) -> bool:
+    return any(gather.shape.bytes >= least_bytes for gather in module.find(*GATHERS))

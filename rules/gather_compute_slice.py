@@ -1,0 +1,93 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hlolint.analysis.devices import device_grid
+from hlolint.api import Example, Finding, Instruction, Program, Rule, format_bytes, place
+
+if TYPE_CHECKING:
+    from hlolint.analysis.regathering import Regather
+
+_MODULE = """
+HloModule spectrum, num_partitions=4
+ENTRY main {{
+  x = c64[1024,4096] parameter(0), sharding={{devices=[4,1]<=[4]}}
+  whole = c64[4096,4096] all-gather(x), dimensions={{0}}, replica_groups={{{{0,1,2,3}}}},
+    channel_id=1, use_global_device_ids=true
+  y = c64[4096,4096] {}
+  id = u32[] partition-id()
+  rows = u32[] constant(1024)
+  offset = u32[] multiply(id, rows)
+  zero = u32[] constant(0)
+  ROOT mine = c64[1024,4096] dynamic-slice(y, offset, zero), dynamic_slice_sizes={{1024,4096}}
+}}"""
+_INDEXING = ("dynamic-slice", "dynamic-update-slice", "gather", "scatter", "slice", "pad", "concatenate", "reverse")
+
+
+class GatherComputeSlice(Rule):
+    """An op cannot be split, so every device does all of its work.
+
+    The partitioner has no rule for some ops: most custom calls, and in many versions FFTs, `top_k` and matrix
+    factorizations. Others, such as a sort, cannot be split along the dimension that they work on. It then gathers the
+    operand and runs the whole op on every device. More devices make that no faster, and each must hold the whole array.
+
+    Shard the operand along a dimension that the op treats as a batch, and call the op inside `shard_map`, so that each
+    device works on its own part. A kernel of your own can also get a rule from `custom_partitioning`.
+
+    Operands smaller than `min_bytes` are not reported. Nor is a gather that you wrote, or one that feeds an op whose
+    other operands stay sharded, as weights do in FSDP.
+    """
+
+    name = "gather-compute-slice"
+    effect = "time"
+    defaults = {"min_bytes": 64 << 20}  # noqa: RUF012
+    failing = (
+        Example(after=_MODULE.format("fft(whole), fft_type=FFT, fft_length={4096}")),
+        Example(after=_MODULE.format('custom-call(whole), custom_call_target="my_kernel"')),
+    )
+    passing = (Example(after=_MODULE.format('custom-call(whole, x), custom_call_target="my_kernel"')),)
+
+    def check(self, program: Program) -> Iterator[Finding]:
+        module, least = program.per_device, self.options["min_bytes"]
+        if module is None:
+            if device_grid(program.first).partitions > 1:
+                self.skip("the dump has no module from after partitioning")
+        elif any(gather.shape.bytes >= least for gather in module.find("all-gather", "all-gather-start")):
+            from hlolint.analysis.regathering import regathers
+
+            yield from (self._report(program, found, found.op) for found in regathers(program, least) if found.op)
+
+    def _report(self, program: Program, found: Regather, op: Instruction) -> Finding:
+        from hlolint.analysis.frameworks import is_torch
+
+        size, name = format_bytes(found.whole.bytes), _name_of(op)
+        related = [place(found.gathers[0], f"gathers {found.ways} shards into {size}", focus="shape")]
+        if found.slice:
+            related.append(place(found.slice, f"each device keeps only {format_bytes(found.slice.shape.bytes)}"))
+        at = place(op, f"runs whole on each of {found.ways} devices")
+        at = at._replace(source=at.source or next((spot.source for spot in related if spot.source), None))
+        if op.opcode in _INDEXING:
+            advice = "shard the array along a dimension that this op does not index, cut or join"
+        else:
+            wrapper = "`xs.enable_manual_sharding` and `xs.disable_manual_sharding`"
+            inside = f"between {wrapper}" if is_torch(program.first) else "inside `shard_map`"
+            advice = f"shard the operand along a dimension that `{name}` treats as a batch, and call it {inside}"
+        return self.warning(
+            f"`{name}` is not split: each of {found.ways} devices gathers all {size} and does all of the work",
+            at,
+            related=related,
+            help=advice,
+            cause=at.source or (name, found.whole.size),
+            involves=(*found.gathers, *filter(None, [found.slice])),
+            data={"bytes": found.whole.bytes, "devices": found.ways},
+        )
+
+
+def _name_of(op: Instruction) -> str:
+    """The primitive that the user called, where a backend has turned it into something else."""
+    primitive = re.sub(r"\[.*", "", re.sub(r"\[[^\[\]]*\](?=/)", "", op.op_name)).rpartition("/")[2]
+    if op.opcode in ("custom-call", "dot", "convolution") and primitive.isidentifier() and primitive != "ffi_call":
+        return primitive
+    return op.target or op.opcode

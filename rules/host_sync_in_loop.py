@@ -1,0 +1,91 @@
+from collections.abc import Iterator
+
+from hlolint.api import Example, Finding, Instruction, Program, Rule, place
+
+_MODULE = """
+HloModule run
+report {{
+  value = s32[] parameter(0)
+  ROOT print = () custom-call(value), custom_call_target="xla_python_cpu_callback", custom_call_has_side_effect=true
+}}
+nothing {{
+  value = s32[] parameter(0)
+  ROOT empty = () tuple()
+}}
+body {{
+  state = (s32[]) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  one = s32[] constant(1)
+  is_due = pred[] compare(i, one), direction=EQ
+  printed = () {}
+  j = s32[] add(i, one)
+  ROOT result = (s32[]) tuple(j)
+}}
+condition {{
+  state = (s32[]) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  steps = s32[] constant({})
+  ROOT more = pred[] compare(i, steps), direction=LT
+}}
+ENTRY main {{
+  zero = s32[] constant(0)
+  start = (s32[]) tuple(zero)
+  ROOT loop = (s32[]) while(start), condition=condition, body=body
+}}"""
+_ALWAYS = "call(i), to_apply=report"
+_SOMETIMES = "conditional(is_due, i, i), true_computation=report, false_computation=nothing"
+
+
+class HostSyncInLoop(Rule):
+    """A loop calls back into Python in every iteration.
+
+    `jax.debug.print`, `jax.debug.callback`, `pure_callback` and `io_callback` copy their operands to the host and run
+    Python there. In a loop, the device waits for that in each iteration, and so does every device that waits for it.
+
+    Return the values from the `scan` and print them afterwards, or put the call under a `lax.cond` that is true only
+    now and then. A call under such a condition is not reported, and nor is one that runs fewer than `min_calls` times.
+    """
+
+    name = "host-sync-in-loop"
+    effect = "time"
+    defaults = {"min_calls": 10}  # noqa: RUF012
+    failing = (Example(_MODULE.format(_ALWAYS, 1000)),)
+    passing = (Example(_MODULE.format(_SOMETIMES, 1000)), Example(_MODULE.format(_ALWAYS, 3)))
+
+    def check(self, program: Program) -> Iterator[Finding]:
+        # The first module has what the user wrote. Later ones add transfers of the compiler's own.
+        module = program.first
+        calls = (
+            list(filter(_waits_for_host, module.find("custom-call", "send", "recv"))) if module.find("while") else []
+        )
+        if not calls:
+            return
+        from hlolint.analysis.repeats import repeats
+
+        seen = set()
+        for call, (count, is_exact, loop) in zip(calls, repeats(calls), strict=True):
+            if loop is None or not count or (is_exact and count < self.options["min_calls"]):
+                continue
+            at = place(call, "waits for the host")
+            if call.opcode != "custom-call":  # one callback is a send for each operand and a recv for each result
+                if (call.computation, at.source) in seen:
+                    continue
+                seen.add((call.computation, at.source))
+            is_debug = "debug_" in call.op_name or not call.shape.bytes
+            yield self.warning(
+                f"a loop calls back to the host {f'{count:,} times in each run' if is_exact else 'in every iteration'}",
+                at,
+                related=[place(loop, "the loop")],
+                help="return the values from the `scan` and print them after it, or print under `lax.cond(i % 100 == 0, ...)`"
+                if is_debug
+                else "write this step in JAX, or call the host once, outside the loop, for all iterations together",
+                data={"calls": count if is_exact else None},
+            )
+
+
+def _waits_for_host(op: Instruction) -> bool:
+    if op.opcode == "custom-call":
+        return "python" in op.target and "callback" in op.target
+    # Between TPU slices, collectives are spelt as host transfers too.
+    handler = op.frontend_attributes.get("_xla_host_transfer_handler_name", "")
+    return op.flag("is_host_transfer") and "megascale" not in handler

@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+
+from hlolint.api import Example, Finding, Instruction, Place, Program, Rule, format_bytes, place
+
+_MODULE = """
+HloModule project
+ENTRY main {{
+  x = f32[8,65536] parameter(0)
+  table = f32[65536,1024] {}
+  ROOT y = f32[8,1024] dot(x, table), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+}}"""
+_PART = 256  # constants count towards the total from this fraction of the threshold
+
+
+class LargeConstant(Rule):
+    """A large array is compiled into the program as a constant.
+
+    An array that a jitted function closes over becomes part of the program. Compiling is then slow, the executable and
+    its cache entry are as large as the array, every program that uses it keeps its own copy on the device, and a new
+    value means a new compilation.
+
+    Pass the array as an argument. For a model, pass its parameters, and do not read them from `self` or a global.
+
+    Constants of less than `min_bytes` in all are not reported.
+    """
+
+    name = "large-constant"
+    effect = "memory"
+    defaults = {"min_bytes": 64 << 20}  # noqa: RUF012
+    failing = (Example(_MODULE.format("constant({...})")),)
+    passing = (Example(_MODULE.format("parameter(1)")),)
+
+    def check(self, program: Program) -> Iterator[Finding]:
+        least = self.options["min_bytes"]
+        large = [constant for constant in program.first.find("constant") if constant.shape.bytes * _PART >= least]
+        total = sum(constant.shape.bytes for constant in large)
+        if not large or total < least:
+            return
+        from hlolint.analysis.entry_buffers import with_share
+        from hlolint.analysis.frameworks import is_torch
+
+        large.sort(key=lambda constant: -constant.shape.bytes)
+        what = f"{len(large):,} constants are" if large[1:] else f"a constant {large[0].shape} is"
+        at, use = place(large[0], format_bytes(large[0].shape.bytes), focus="shape"), _first_use(large[0])
+        yield self.warning(
+            f"{what} compiled into the program: {with_share(total, program, self.context.topology)}",
+            at._replace(source=use.source if use else at.source),
+            related=[use] if use else (),
+            help="make the tensor once, outside the step, and move it to the device with `.to(device)`"
+            if is_torch(program.first)
+            else f"pass {'them as arguments' if large[1:] else 'it as an argument'} of the jitted function, instead of closing over {'them' if large[1:] else 'it'}",
+            involves=large,
+            data={"bytes": total, "constants": len(large)},
+        )
+
+
+def _first_use(constant: Instruction) -> Place | None:
+    """A constant has no line of its own."""
+    from hlolint.analysis.dataflow import Value, readers
+
+    uses = (place(reading[0], "used here", focus="operands") for reading in readers(Value(constant)) if reading)
+    return next((use for use in uses if use.source), None)

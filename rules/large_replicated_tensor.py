@@ -1,0 +1,104 @@
+from collections.abc import Iterator
+
+from hlolint.analysis.devices import device_grid
+from hlolint.api import Example, Finding, Program, Rule, format_bytes, place
+
+_WEIGHT = """
+HloModule logits, num_partitions=8
+ENTRY main {{
+  w = f32[8192,65536] parameter(0), sharding={}
+  x = f32[512,8192] parameter(1), sharding={{devices=[8,1]<=[8]}}
+  ROOT y = f32[512,65536] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+}}"""
+_SCORES = """
+HloModule scores, num_partitions=8
+ENTRY main {{
+  q = f32[32768,64] parameter(0), sharding={}
+  k = f32[32768,64] parameter(1), sharding={{replicated}}
+  scores = f32[32768,32768] dot(q, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+  ROOT y = f32[32768,64] dot(scores, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+}}"""
+_GATHERED = """
+HloModule fsdp, num_partitions=8
+ENTRY main {
+  w = f32[4096,32768] parameter(0), sharding={devices=[8,1]<=[8]}
+  whole = f32[32768,32768] all-gather(w), dimensions={0}, replica_groups=[1,8]<=[8],
+    channel_id=1, use_global_device_ids=true
+  ROOT cast = bf16[32768,32768] convert(whole)
+}"""
+_SPLIT = "{devices=[8,1]<=[8]}"
+
+
+class LargeReplicatedTensor(Rule):
+    """Every device holds the whole of a large array.
+
+    An argument that was never given a sharding is copied to every device. So is a value computed only from replicated
+    ones, such as a score matrix made from two small inputs: every device then repeats the work, too. More devices bring
+    no more room for either.
+
+    Give an argument a sharding when you create it. Give a computed value one with `with_sharding_constraint` (in
+    PyTorch/XLA, `mark_sharding`), and a result with `out_shardings`.
+
+    Arrays smaller than `min_bytes` are not reported. Nor is the result of an all-gather, such as a layer's weights in
+    FSDP, or an array that is split over some mesh axes and copied over the rest.
+    """
+
+    name = "large-replicated-tensor"
+    effect = "memory"
+    defaults = {"min_bytes": 1 << 30}  # noqa: RUF012
+    failing = (Example(_WEIGHT.format("{replicated}")), Example(after=_SCORES.format("{replicated}")))
+    passing = (Example(_WEIGHT.format(_SPLIT)), Example(after=_SCORES.format(_SPLIT)), Example(after=_GATHERED))
+
+    def check(self, program: Program) -> Iterator[Finding]:
+        devices = device_grid(program.first).partitions
+        if devices < 2:
+            return
+        from hlolint.analysis.entry_buffers import arguments_of, with_share
+        from hlolint.analysis.frameworks import is_torch
+        from hlolint.analysis.whole_values import own_op, whole_values
+
+        least, torch = self.options["min_bytes"], is_torch(program.first)
+        large = [b for b in arguments_of(program) if b.local.bytes >= least and not b.is_on_host]
+        if any(buffer.is_whole is None for buffer in large):
+            self.skip("the dump does not say how a large argument is sharded")
+        whole = sorted((buffer for buffer in large if buffer.is_whole), key=lambda buffer: -buffer.local.bytes)
+        if whole:
+            total = sum(buffer.local.bytes for buffer in whole)
+            others = f" and {len(whole) - 1} more are" if whole[1:] else " is"
+            size = with_share(total, program, self.context.topology)
+            how = "`xs.mark_sharding(t, mesh, spec)`" if torch else "`jax.device_put(x, NamedSharding(mesh, spec))`"
+            yield self.warning(
+                f"the argument `{whole[0].name}`{others} whole on each of {devices} devices: {size}",
+                place(whole[0].value.instruction, f"{whole[0].local} is not sharded", focus="shape"),
+                related=[place(b.value.instruction, format_bytes(b.local.bytes), focus="shape") for b in whole[1:4]],
+                help=f"shard it with {how}; split {devices} ways it takes {format_bytes(total / devices)}",
+                data={"bytes": total, "devices": devices},
+            )
+        if program.per_device is None:
+            self.skip("the dump has no module from after partitioning")
+            return
+        sizes, origins = {buffer.local.size for buffer in whole}, set()
+        for found in whole_values(program, least):
+            shape = found.value.shape
+            # What follows from one replicated array, or is its gradient, goes away with it.
+            if found.origin in origins or found.origin.shape.size in sizes:
+                continue
+            origins.add(found.origin)
+            op = own_op(found.value)
+            at = place(found.value.instruction, f"{shape} is not sharded", focus="shape")
+            at = at._replace(source=at.source or place(op).source)
+            size = with_share(shape.bytes, program, self.context.topology)
+            call = "xs.mark_sharding" if torch else "out_shardings" if found.is_result else "with_sharding_constraint"
+            advice = (
+                f"give it a sharding with `{call}`; split {devices} ways it takes {format_bytes(shape.bytes / devices)}"
+            )
+            is_random = any(word in op.op_name for word in ("threefry", "_normal", "_uniform", "_bernoulli"))
+            yield self.warning(
+                f"a computed {shape} is whole on each of {devices} devices: {size}",
+                at,
+                help=advice,
+                notes=["random numbers are sharded only with `jax_threefry_partitionable` on"] * is_random,
+                cause=at.source or str(shape),
+                involves=[op],
+                data={"bytes": shape.bytes, "devices": devices},
+            )
