@@ -18,8 +18,8 @@ class Runs(NamedTuple):
 
 
 class LoopCounter(NamedTuple):
-    index: int  # type: ignore[assignment]
-    """Its position in the loop's state."""
+    position: int
+    """In the loop's state."""
     start: int
     step: int
     trips: int

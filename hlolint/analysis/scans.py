@@ -151,6 +151,14 @@ def _state_update(value: Instruction, path: CallPath) -> Instruction | None:
     return None
 
 
+def _is_step(update: Instruction) -> bool:
+    """Whether the new value is a sum, as a counter's is, here or in a function that the body calls."""
+    call = update.operands[0] if update.opcode == "get-tuple-element" and update.operands else None
+    if call and call.opcode == "call" and call.callees:
+        update = next(iter(call.callees[0].root.operands[update.tuple_index :]), update)
+    return update.opcode in ("add", "subtract")
+
+
 def _walks_through(array: Instruction, start: Instruction, path: CallPath) -> bool:
     array, array_path = _out_of_calls(array, path)
     if _state_update(array, array_path) is not array:
@@ -161,7 +169,7 @@ def _walks_through(array: Instruction, start: Instruction, path: CallPath) -> bo
             break
         value, value_path = _out_of_calls(*pending.pop())
         update = _state_update(value, value_path)
-        if update is not None and update.opcode in ("add", "subtract") and value in update.operands:
+        if update is not None and _is_step(update):
             return True
         if value.opcode in _INDEX_ARITHMETIC:
             pending += [(operand, value_path) for operand in value.operands]

@@ -3,6 +3,7 @@
 from hlolint.dump.discovery import Compilation, Inventory, discover
 from hlolint.dump.files import DumpFile, Problem
 from hlolint.dump.opening import open_programs
-from hlolint.dump.program import Program, Stage
+from hlolint.dump.program import Program
+from hlolint.dump.stage import Stage
 
 __all__ = ["Compilation", "DumpFile", "Inventory", "Problem", "Program", "Stage", "discover", "open_programs"]

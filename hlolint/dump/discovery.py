@@ -153,9 +153,12 @@ class _Sorter:
 
     def _attach_subfolders(self) -> None:
         claimed = set()
+        # Where a long name was left out of the module's files, the subfolder still has it.
+        long_names = {(above, name.partition(".")[0]): name for above, name in self._subfolders if len(name) > 100}
         for (folder, module_id), runs in self._by_id.items() if self._subfolders else ():
             for (_, module_name), compilation in runs.items():
                 subfolder = f"module_{module_id:04d}." + _without_build(module_name)
+                subfolder = subfolder if module_name else long_names.get((folder, subfolder[:-1]), "")
                 for key in ((folder, subfolder), (os.path.dirname(os.path.dirname(folder)), subfolder)):
                     claimed.add(key)
                     for file in self._subfolders.get(key, ()):

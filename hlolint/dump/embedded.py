@@ -32,7 +32,8 @@ _LOG_LINE = r"(?m)^(?:[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|(?:INFO|WARNING
 
 def _next_header(text: str, position: int) -> int:
     while (position := text.find("HloModule", position)) >= 0:
-        if _HEADER.match(text, position):
+        is_comment = text[max(position - 200, 0) : position].rpartition("\n")[2].lstrip().startswith("//")
+        if _HEADER.match(text, position) and not is_comment:
             return position
         position += 1
     return -1
@@ -70,14 +71,12 @@ def _without_logging(text: str, header: int) -> str:
 def read_modules(text: str, file: str) -> Iterator[TextModule | HloError]:
     """Each module in turn, or the reason why it cannot be read."""
     start = _next_header(text, 0)
-    if start > skip_space(text, 0):
+    is_clean = start > skip_space(text, 0)
+    if is_clean:
         text = _without_logging(text, start)
         start = _next_header(text, 0)
     elif start < 0:
         start = _bare_start(text)
-    elif start < skip_space(text, 0):  # the word is in a comment
-        later = _next_header(text, skip_space(text, 0))
-        start = later if later >= 0 else _bare_start(text)
     line, counted = 1, 0
     while start >= 0:
         line, counted = line + text.count("\n", counted, start), start
@@ -86,6 +85,10 @@ def read_modules(text: str, file: str) -> Iterator[TextModule | HloError]:
         try:
             module, end = read_module(text, start, file=file, line=line, size=size)
         except HloError as error:
+            # Another thread's log line can land in the middle of a printed module.
+            if not is_clean and "limit of" not in error.message:
+                text, is_clean = text[:start] + _without_logging(text[start:], 0), True
+                continue
             yield error
         else:
             yield module

@@ -32,7 +32,8 @@ _TABLE_ROWS = re.compile(rf"(?:\s*\d+\s+(?:{STRING}|\{{[^{{}}]*\}}))*")
 _COMPUTATION = re.compile(rf"(ENTRY\s{SPACE})?%?({NAME}){SPACE}(?=[({{])")
 _PRINTED_COMPUTATION = re.compile(rf"(ENTRY )?%?({NAME})(?: \([^\n]*\) -> [^\n]*)? \{{(?=\n)")
 _PRINTED_LINE = re.compile(
-    r"\n  (ROOT %|ROOT |%|)([-.0-9A-Z_a-z]+) = ([a-z][^ \n]*|\([^\n]*?\)) ([-0-9a-z]+)\(([^\n]*)"
+    r"\n  (ROOT %|ROOT |%|)([-.0-9A-Z_a-z]+) = ([a-z][^ \n]*|\([^\n]*?\)) ([-0-9a-z]+)\("
+    r"([^()\n]*(?:\)|(?<![a-z])\()[^\n]*)"  # an operand's shape may hold `(`, but a nested op needs the grammar
 )
 _ASSIGNMENT = re.compile(rf"(ROOT\s+)?(%?)({NAME}){SPACE}={SPACE}")
 _OPCODE = re.compile(rf"{SPACE}([a-z][\w\-]*){SPACE}\(")
@@ -82,7 +83,7 @@ class _Parser:
         self._mark, self._mark_line = start, line
         self._depth = 0
         self._quick = size >= QUICK_SCAN_FROM
-        self._callers: list[Instruction] = []
+        self._callers: list[TextInstruction] = []
         self._plain_opcodes: set[str] = set()
 
     def line_at(self, position: int) -> int:
@@ -139,8 +140,9 @@ class _Parser:
 
     def _link_callees(self) -> None:
         """XLA can print a loop condition that two loops share after the first of them."""
-        callers = [*self._callers, *(self.module.find("while") if self._quick else ())]
-        named = ((caller, callee) for caller in callers for callee in caller.named_callees())  # type: ignore[attr-defined]
+        loops = self.module.find("while") if self._quick else []
+        callers = [*self._callers, *(loop for loop in loops if isinstance(loop, TextInstruction))]
+        named = ((caller, callee) for caller in callers for callee in caller.named_callees())
         if any(callee.index >= caller.computation.index for caller, callee in named):
             sugar.sort_callees_first(self.module)
 
@@ -214,12 +216,10 @@ class _Parser:
             return False
         rows = _PRINTED_LINE.findall(text, start, end)
         first_line = self.line_at(start) + 1
-        if len(rows) != self.line_at(end) - first_line + 1 or text.count("(", start, end) != text.count(
-            ")", start, end
+        if len(rows) != self.line_at(end) - first_line + 1 or text.count("{", start, end) != text.count(
+            "}", start, end
         ):
             return False
-        if text[end - 1] == "{" or text.startswith("}}", end + 1):
-            return False  # the `}` closes an attribute that spans lines
         instructions = [
             TextInstruction(computation, line, prefix, name, intern(shape), intern(opcode), tail)
             for line, (prefix, name, shape, opcode, tail) in zip(count(first_line), rows)
@@ -336,7 +336,7 @@ class _Parser:
     def _parse_inline(self, start: int) -> str:
         """`to_apply={ ... }`, or a list of such bodies. Gives the names of the computations."""
         self._descend()
-        names = []
+        names: list[str] = []
         self.position = skip_space(self.text, start + 1)
         is_list = self.text.startswith("{", self.position)
         while not names or (is_list and self.text.startswith("{", self.position)):

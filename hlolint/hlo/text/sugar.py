@@ -64,7 +64,11 @@ def expand_async(instruction: TextInstruction) -> None:
         return
     module = instruction.module
     body = Computation(f"async_wrapped.{len(module.computations)}", module)
-    bound = instruction.callees[0].parameters if wrapped == "call" and instruction.callees else instruction.operands
+    bound = (
+        instruction.callees[0].parameters
+        if wrapped in ("call", "fusion") and instruction.callees
+        else instruction.operands
+    )
     parameters = [_parameter(body, instruction, number, operand.shape) for number, operand in enumerate(bound)]
     result = parts[1] if len(parts) >= 2 else UNKNOWN
     root = made_up(body, instruction, instruction.name, result, wrapped, *parameters)
@@ -107,7 +111,7 @@ def _wraps(start: Instruction) -> bool:
     operands, results = start.shape.elements[:2]
     if start.opcode == "all-reduce-start":
         return True
-    if start.opcode == "copy-start" or (start.operands and start.operands[0].shape.is_tuple):
+    if start.operands and start.operands[0].shape.is_tuple:
         return False
     return len(operands.elements) == 1 and not results.is_tuple
 

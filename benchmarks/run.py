@@ -1,0 +1,204 @@
+"""Measures hlolint's speed and memory against its targets, as whole processes, side by side.
+
+    python benchmarks/run.py [--models FOLDER] [--repeats N] [ROW...]
+
+Needs jax, both to make the large dumps (once, into .benchmarks/) and as the yardstick. Exits 1 if a target is missed.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+HLOLINT = str(Path(sys.executable).with_name("hlolint"))
+JAXLIB_PARSE = """
+import sys
+from jaxlib import xla_client
+parse = getattr(xla_client._xla, "hlo_module_from_text", None) or xla_client.hlo.hlo_module_from_text
+parse(open(sys.argv[1]).read())
+"""
+Command = list[str | Path]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+class Row(NamedTuple):
+    work: str
+    measured: float
+    yardstick: float
+    most: float
+    unit: str = "s"
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.work: Path = options.work
+
+    def costs(self, *commands: Command) -> list[Cost]:
+        """The least of several runs of each, taken in turn so that all see the same load."""
+        runs = [[self._run(command) for command in commands] for _ in range(self.options.repeats)]
+        return [
+            Cost(min(c.seconds for c in costs), min(c.peak_bytes for c in costs)) for costs in zip(*runs, strict=True)
+        ]
+
+    def _run(self, command: Command) -> Cost:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=self.work)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in ((0, 1) if command[0] == HLOLINT else (0,)):
+            sys.exit(f"failed with exit code {process.returncode}: {' '.join(map(str, command))}")
+        seconds = usage.ru_utime + usage.ru_stime if self.options.cpu_time else time.perf_counter() - start
+        return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+    def dump(self, name: str, *flags: str) -> Path:
+        folder = self.work / name
+        if not folder.exists():
+            print(f"making {folder} ...", file=sys.stderr)
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            maker = [sys.executable, ROOT / "benchmarks/make_big_dump.py", partial, *flags]
+            subprocess.run(maker, check=True, stdout=subprocess.DEVNULL)
+            partial.rename(folder)
+        return folder
+
+    def linked(self, name: str, files: dict[str, Path]) -> Path:
+        folder = self.work / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for link, file in files.items():
+            (folder / link).symlink_to(file.resolve())
+        return folder
+
+
+def lint(*arguments: str | Path) -> Command:
+    return [HLOLINT, *arguments]
+
+
+def parse(file: Path) -> Command:
+    return [sys.executable, "-c", JAXLIB_PARSE, file]
+
+
+def final(folder: Path, suffix: str = "txt") -> Path:
+    return next(folder.glob(f"*after_optimizations.{suffix}"))
+
+
+def start_up(bench: Bench) -> Iterator[Row]:
+    small = lint(ROOT / "sample_dumps/scan-over-sharded-axis/xla_dump", "--ignore", "partition-changes-result")
+    ours, imports = bench.costs(small, [sys.executable, "-c", "import click, rich.console"])
+    yield Row("small text dump / importing click and rich", ours.seconds, imports.seconds, 2.5)
+
+
+def models(bench: Bench) -> Iterator[Row]:
+    if not bench.options.models:
+        print("models: not measured, since --models is not given", file=sys.stderr)
+        return
+    for model in sorted(file for file in bench.options.models.resolve().glob("*.hlo") if file.stat().st_size > 2.5e6):
+        ours, theirs = bench.costs(lint(model), parse(model))
+        yield Row(f"{model.stem[:32]} / jaxlib", ours.seconds, theirs.seconds, 1.0)
+
+
+def large(bench: Bench) -> Iterator[Row]:
+    folder = bench.dump("l200", "--layers=200")
+    text = final(folder)
+    *costs, theirs = bench.costs(lint(text), lint(final(folder, "hlo.pb")), parse(text))
+    for form, ours in zip(("text", "proto"), costs, strict=True):
+        yield Row(f"30 MB module as {form} / jaxlib", ours.seconds, theirs.seconds, 1.0)
+        yield Row("  its peak memory / the text's size", ours.peak_bytes / 1e6, text.stat().st_size / 1e6, 10, "MB")
+
+
+def passes(bench: Bench) -> Iterator[Row]:
+    folder = bench.dump("passes", "--layers=26", "--passes")
+    ends = bench.linked("ends", {file.name: file for file in folder.glob("*_optimizations.*")})
+    whole, alone = bench.costs(lint(folder), lint(ends))
+    size = sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
+    yield Row(f"{size:.0f} MB of pass dumps / first and last stage", whole.seconds, alone.seconds, 2)
+
+
+def instructions(bench: Bench) -> Iterator[Row]:
+    more, fewer = bench.costs(lint(bench.dump("l200", "--layers=200")), lint(bench.dump("l20", "--layers=20")))
+    yield Row("10x the instructions, whole folder", more.seconds, fewer.seconds, 12)
+
+
+def programs(bench: Bench) -> Iterator[Row]:
+    stages = list((ROOT / "sample_dumps/healthy/xla_dump").glob("*_optimizations.txt"))
+
+    def copies(count: int) -> Path:
+        names = {f"module_{n:04d}.{file.name.partition('.')[2]}": file for n in range(count) for file in stages}
+        return bench.linked(f"programs{count}", names)
+
+    more, fewer = bench.costs(lint(copies(500), "-j1"), lint(copies(50), "-j1"))
+    yield Row("500 programs / 50 programs", more.seconds, fewer.seconds, 12)
+    yield Row("  their peak memory", more.peak_bytes / 1e6, fewer.peak_bytes / 1e6, 1.25, "MB")
+
+
+def fsdp_module(count: int, layers: int = 300) -> str:
+    """A partitioned forward pass, with weights gathered over one mesh axis and results summed over the other."""
+    fsdp = count // 8
+    gather = f"replica_groups=[8,{fsdp}]<=[{fsdp},8]T(1,0), dimensions={{0}}, use_global_device_ids=true"
+    total = f"replica_groups=[{fsdp},8]<=[{count}], use_global_device_ids=true, to_apply=%add"
+    lines = [
+        f"HloModule fsdp, num_partitions={count}",
+        "%add {",
+        "  %a = f32[] parameter(0)",
+        "  %b = f32[] parameter(1)",
+    ]
+    lines += ["  ROOT %sum = f32[] add(%a, %b)", "}", "ENTRY %main_spmd {"]
+    lines += [f"  %x0 = f32[64,8192] parameter(0), sharding={{devices=[{fsdp},8]<=[{count}]}}"]
+    for n in range(1, layers + 1):
+        lines += [
+            f"  %w{n} = f32[{8192 // fsdp},8192] parameter({n}), sharding={{devices=[{fsdp},8]<=[{count}]}}",
+            f"  %whole{n} = f32[8192,8192] all-gather(%w{n}), channel_id={2 * n}, {gather}",
+            f"  %dot{n} = f32[64,8192] dot(%x{n - 1}, %whole{n}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}",
+            f"  %sum{n} = f32[64,8192] all-reduce(%dot{n}), channel_id={2 * n + 1}, {total}",
+            f"  %x{n} = f32[64,8192] tanh(%sum{n})",
+        ]
+    return "\n".join([*lines, "}", ""])
+
+
+def devices(bench: Bench) -> Iterator[Row]:
+    files = {count: bench.work / f"devices{count}.hlo" for count in (65536, 512)}
+    for count, file in files.items():
+        file.write_text(fsdp_module(count))
+    more, fewer = bench.costs(*map(lint, files.values()))
+    yield Row("65,536 devices / 512 devices", more.seconds, fewer.seconds, 2)
+
+
+ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    row.__name__: row for row in (start_up, models, large, passes, instructions, programs, devices)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", help=f"any of: {', '.join(ROWS)}")
+    parser.add_argument("--models", type=Path, help="xla/tools/benchmarks/hlo of a checkout of openxla/xla")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time and not wall time, on a busy machine")
+    parser.add_argument("--work", type=lambda path: Path(path).resolve(), default=ROOT / ".benchmarks")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row {', '.join(unknown)}")
+    options.work.mkdir(exist_ok=True)
+    bench, missed = Bench(options), False
+    print("| Work / yardstick | hlolint | Yardstick | Ratio | Target |\n|---|---|---|---|---|")
+    for row in (row for name in options.rows or ROWS for row in ROWS[name](bench)):
+        ratio, digits = row.measured / row.yardstick, 2 if row.unit == "s" else 0
+        missed |= ratio > row.most
+        figures = " | ".join(f"{figure:.{digits}f} {row.unit}" for figure in (row.measured, row.yardstick))
+        print(f"| {row.work} | {figures} | {ratio:.2f} | {row.most:g}{' MISSED' * (ratio > row.most)} |", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
