@@ -1,0 +1,1 @@
+"""What a compiled program holds in the memory of each device."""

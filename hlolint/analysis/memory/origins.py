@@ -1,0 +1,107 @@
+"""Where in the user's program a buffer comes from, and what about it could be changed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hlolint.analysis.devices import declared_sharding, device_grid
+from hlolint.analysis.loops import enclosing_loops, trip_count
+from hlolint.analysis.memory.liveness import running_computations
+from hlolint.analysis.sources import user_source
+from hlolint.dump import Program
+from hlolint.dump.buffers import Value
+from hlolint.hlo import Instruction, Module, Sharding, Source
+
+_CARRIERS = ("while", "parameter", "conditional", "call", "tuple", "get-tuple-element")
+_NEAREST_NAMES = 8
+
+
+class Origin(NamedTuple):
+    instruction: Instruction | None
+    source: Source | None = None
+    trait: str = ""
+
+
+def instructions_by_name(*modules: Module) -> dict[str, Instruction]:
+    """Those that can have a buffer. The first module that has a name wins."""
+    return {
+        instruction.name: instruction
+        for module in reversed(modules)
+        for computation in running_computations(module)
+        for instruction in computation.instructions
+    }
+
+
+def _maker(instruction: Instruction, index: tuple[int, ...]) -> Instruction:
+    """The op inside a fusion or an async wrapper that makes this part of its result."""
+    for _ in range(_NEAREST_NAMES):
+        if instruction.opcode in ("fusion", "async-start", "call") and instruction.callees:
+            index = index[1:] if instruction.opcode == "async-start" else index
+            instruction = instruction.callees[0].root
+        elif instruction.opcode == "tuple" and index and index[0] < len(instruction.operands):
+            instruction, index = instruction.operands[index[0]], index[1:]
+        elif instruction.opcode in ("bitcast", "convert") and instruction.operands:
+            instruction = instruction.operands[0]
+        else:
+            break
+    return instruction
+
+
+def _stacking(instruction: Instruction, index: tuple[int, ...]) -> Origin | None:
+    """Whether it writes one row for each trip of a loop, as a scan does."""
+    update = _maker(instruction, index) if instruction.opcode != "while" else instruction
+    if update.opcode != "dynamic-update-slice" or len(update.operands) < 2:
+        return None
+    loops = enclosing_loops(instruction)
+    if not loops:
+        return None
+    whole, row = update.shape.size, update.operands[1].shape.size
+    if not row or trip_count(loops[0]) not in (None, whole // row):
+        return None
+    scope = update.op_name or instruction.op_name
+    is_saved = "jvp(" in scope and "transpose(" not in scope
+    return Origin(instruction, user_source(update), "saved-by-scan" if is_saved else "stacked-by-loop")
+
+
+def origin_of(values: Sequence[Value], named: dict[str, Instruction]) -> Origin:
+    """`values` are the names of one buffer, the nearest first. A loop's state and a copy have no line of their own."""
+    known = [(named[value.name[0]], value.name[1]) for value in values if value.name[0] in named]
+    if not known:
+        return Origin(None)
+    for instruction, index in known[:_NEAREST_NAMES] + known[_NEAREST_NAMES:][-_NEAREST_NAMES:]:
+        if stacked := _stacking(instruction, index):
+            return stacked
+    makers = [pair for pair in known if pair[0].opcode not in _CARRIERS][:_NEAREST_NAMES] or known[:1]
+    instruction, index = next((pair for pair in makers if pair[0].stack), makers[0])
+    maker = _maker(instruction, index)
+    source = user_source(maker if index and maker.stack else instruction) or _copied_source(instruction)
+    return Origin(instruction, source, "gathered" if maker.opcode.startswith("all-gather") else "")
+
+
+def _copied_source(instruction: Instruction) -> Source | None:
+    """XLA's own copies and buffers take the line of what they copy, or else of what reads them."""
+    neighbours = [*instruction.operands[:1], *instruction.users[:1]]
+    neighbours += [user for one in neighbours[-1:] if one.opcode == "tuple" for user in one.users[:1]]
+    return next(filter(None, map(user_source, neighbours)), None)
+
+
+def argument_name(parameter: Instruction, index: tuple[int, ...] = ()) -> str:
+    """As the user's function calls it, where the dump tells."""
+    name = parameter.op_name.replace("\\'", "'")
+    if name and "/" not in name.partition("[")[0] and "__" not in name[:5] and not index:
+        return name
+    return f"argument {index[0] if index else parameter.parameter_number}"
+
+
+def copies_of(program: Program, parameter: Instruction, index: tuple[int, ...]) -> int:
+    """On how many devices each part of an argument is held. 1 also where the dump does not say."""
+    number, before = parameter.parameter_number, program.before
+    sharding: Sharding | None = parameter.sharding
+    if sharding is None and before and number < len(before.entry.parameters):
+        sharding = declared_sharding(before.entry.parameters[number])
+    if sharding is None and number < len(listed := parameter.module.placement.parameter_shardings):
+        sharding = listed[number]
+    if sharding and index and index[0] < len(sharding.elements):
+        sharding = sharding.elements[index[0]]
+    if sharding is None or sharding.kind not in ("replicated", "tiled"):
+        return 1
+    return max(device_grid(program.first).partitions // sharding.tile_count, 1)

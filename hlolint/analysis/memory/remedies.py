@@ -1,0 +1,46 @@
+"""Which changes to a program would free much of its memory, judged from the buffers at its peak."""
+
+from typing import NamedTuple
+
+from hlolint.analysis.memory.profile import Buffer, MemoryProfile
+
+_WORTH_SAYING = 0.1
+"""As a share of the total."""
+
+
+class Remedy(NamedTuple):
+    kind: str
+    """`donate`, `shard`, `remat`, `gather-later`, `stack-less`, `split` or `more-devices`."""
+    frees: int
+    """At most."""
+    buffers: tuple[Buffer, ...]
+    """Largest first."""
+
+
+def _kinds(buffer: Buffer) -> list[tuple[str, int]]:
+    if buffer.role == "argument":
+        kinds = [("donate", buffer.size)] * (buffer.trait == "not-donated")
+        return kinds + [("shard", buffer.size - buffer.size // buffer.copies)] * (buffer.copies > 1)
+    if buffer.role != "temporary":
+        return []
+    by_trait = {"saved-by-scan": "remat", "stacked-by-loop": "stack-less", "gathered": "gather-later"}
+    return [(by_trait.get(buffer.trait, "split"), buffer.size)]
+
+
+def remedies(profile: MemoryProfile) -> list[Remedy]:
+    """One or two. Donation comes first if it is enough, since it costs nothing. Otherwise what frees the most does."""
+    buffers = sorted(profile.buffers, key=lambda buffer: -buffer.size)
+    members: dict[str, list[tuple[Buffer, int]]] = {}
+    for buffer in buffers:
+        for kind, frees in _kinds(buffer):
+            members.setdefault(kind, []).append((buffer, frees))
+    found = [
+        Remedy(kind, sum(frees for _, frees in listed), tuple(buffer for buffer, _ in listed))
+        for kind, listed in members.items()
+    ]
+    found = [remedy for remedy in found if remedy.frees >= _WORTH_SAYING * profile.total]
+    excess = profile.total - (profile.device_memory or 0)
+    found.sort(key=lambda remedy: (remedy.kind != "donate" or remedy.frees < excess, -remedy.frees))
+    if found and found[0].frees >= excess and found[0].kind != "split":
+        return found[:1]
+    return found[:2] or [Remedy("more-devices", 0, tuple(buffers))]

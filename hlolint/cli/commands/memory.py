@@ -1,0 +1,37 @@
+import sys
+from typing import Any
+
+import click
+
+from hlolint.cli import options
+from hlolint.cli.gate import Command, Gate
+from hlolint.cli.output import console, show, width_of
+
+
+@click.command(cls=Command)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@options.topology
+@click.option("--all", "shows_all", is_flag=True, help="Show every program and every buffer, however small.")
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
+@options.config
+@click.option(
+    "--source-root", "source_roots", metavar="FOLDER", multiple=True, help="Where else source files may be read."
+)
+@options.color
+def command(paths: tuple[str, ...], shows_all: bool, output_format: str, color: str, **flags: Any) -> int:
+    """Show what fills each device's memory at the peak.
+
+    PATH is a dump folder, an archive of one, or a final module's .hlo.pb file.
+    """
+    from hlolint.engine.linting import topology_of
+    from hlolint.report import memory_report
+    from hlolint.workflows.memory import measure, source_locator
+
+    settings = Gate(flags, paths).settings
+    survey = measure(paths, topology_of(settings.topology))
+    if output_format == "json":
+        sys.stdout.write(memory_report.render_json(survey))
+    else:
+        target, locate = console(color, stderr=not survey.profiles), source_locator(settings.source_roots)
+        show(target, memory_report.render(survey, locate, width_of(target), is_whole=shows_all))
+    return 2 if survey.errors or not survey.profiles else 0

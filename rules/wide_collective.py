@@ -1,0 +1,103 @@
+from collections.abc import Iterator
+
+from hlolint.api import Example, Finding, Instruction, Program, Rule, Shape, format_bytes, place
+
+_GATHER = """
+HloModule layer, is_scheduled=true, num_partitions=8
+ENTRY main_spmd {{
+  shard = f32[{rows},16384] parameter(0)
+  whole = f32[{all_rows},16384] all-gather(shard), dimensions={{0}}, channel_id=1, replica_groups=[1,8]<=[8], use_global_device_ids=true
+  narrow = bf16[{all_rows},16384] convert(whole)
+  ROOT results = tuple(narrow{also})
+}}"""
+_IN_LOOP = """
+HloModule layers, is_scheduled=true, num_partitions=8
+cast {{
+  wide = f32[8192,16384] parameter(0)
+  ROOT narrow = bf16[8192,16384] convert(wide)
+}}
+body {{
+  state = (f32[8192,16384], bf16[8192,16384]) parameter(0)
+  weight = f32[8192,16384] get-tuple-element(state), index=0
+  used = bf16[8192,16384] fusion(weight), kind=kLoop, calls=cast
+  ROOT next = (f32[8192,16384], bf16[8192,16384]) tuple(weight, used)
+}}
+condition {{
+  current = (f32[8192,16384], bf16[8192,16384]) parameter(0)
+  ROOT go = pred[] constant(false)
+}}
+ENTRY main_spmd {{
+  shard = f32[1024,16384] parameter(0)
+  x = bf16[8192,16384] parameter(1)
+  start = (f32[1024,16384], f32[8192,16384]) all-gather-start(shard), dimensions={{0}}, channel_id=1, replica_groups=[1,8]<=[8], use_global_device_ids=true
+  whole = f32[8192,16384] all-gather-done(start)
+  first = (f32[8192,16384], bf16[8192,16384]) tuple(whole, x)
+  loop = (f32[8192,16384], bf16[8192,16384]) while(first), condition=condition, body=body
+  ROOT y = {} get-tuple-element(loop), index={}
+}}"""
+
+
+def _on_gpu(module: str) -> Example:
+    return Example(files={"module_0000.example.gpu_after_optimizations.txt": module})
+
+
+class WideCollective(Rule):
+    """A large all-gather moves f32 that is only used as a narrower type.
+
+    Casting each shard first gives the same values, for half the bytes on the wire and in memory. XLA moves a cast that
+    directly follows a gather in front of it, but `jax.checkpoint` or a loop between the two can stop that.
+
+    Only GPU and TPU dumps are checked: the CPU compiler itself widens bf16 collectives to f32.
+    """
+
+    name = "wide-collective"
+    effect = "time"
+    defaults = {"min_bytes": 256 << 20}  # noqa: RUF012
+    failing = (
+        _on_gpu(_GATHER.format(rows=1024, all_rows=8192, also="")),
+        _on_gpu(_IN_LOOP.format("bf16[8192,16384]", 1)),
+    )
+    passing = (
+        _on_gpu(_GATHER.format(rows=1024, all_rows=8192, also=", whole")),
+        _on_gpu(_GATHER.format(rows=128, all_rows=1024, also="")),
+        _on_gpu(_IN_LOOP.format("f32[8192,16384]", 0)),
+        Example(after=_GATHER.format(rows=1024, all_rows=8192, also="")),
+    )
+
+    def check(self, program: Program) -> Iterator[Finding]:
+        module = program.after
+        gathers = module.find("all-gather", "all-gather-start") if module else ()
+        if not gathers or program.backend not in ("gpu", "tpu"):
+            return
+        for gather in gathers:
+            if gather.shape.bytes < self.options["min_bytes"]:
+                continue
+            from hlolint.analysis.narrowing import narrowing_casts
+
+            wide = [
+                (shape, casts)
+                for index, shape in gather.shape.indexed_leaves()
+                if shape.element_type in ("f32", "f64")
+                and (gather.opcode == "all-gather" or index[:1] == (1,))
+                and (casts := narrowing_casts(gather, index, shape.bits))
+            ]
+            if wide and sum(shape.bytes for shape, _ in wide) >= self.options["min_bytes"]:
+                yield from self._report(gather, wide)
+
+    def _report(self, gather: Instruction, wide: list[tuple[Shape, list[Instruction]]]) -> Iterator[Finding]:
+        shape, casts = max(wide, key=lambda pair: pair[0].bytes)
+        narrow = casts[0].shape.element_type
+        if any(len({cast.shape.element_type for cast in listed}) > 1 for _, listed in wide):
+            return  # one cast before the gather could not stand for two roundings
+        size = sum(one.bytes for one, _ in wide)
+        saved = size - sum(one.size * listed[0].shape.bits // 8 for one, listed in wide)
+        what = str(shape) if len(wide) == 1 else f"{len(wide)} {shape.element_type} arrays"
+        yield self.warning(
+            f"an all-gather makes {what} ({format_bytes(size)}), which is only used as {narrow}",
+            place(gather, f"gathered as {shape.element_type}"),
+            related=[place(casts[0], f"cast to {narrow} afterwards")],
+            notes=[f"in {narrow}, the result would be {format_bytes(saved)} smaller, and the traffic with it"],
+            help="cast the shards first: move `.astype(...)` before the all_gather or the sharding constraint, and "
+            "out of any `jax.checkpoint` or loop that follows it",
+            data={"bytes": size, "saved_bytes": saved},
+        )

@@ -1,0 +1,124 @@
+import shutil
+
+import pytest
+
+from hlolint.analysis.memory.liveness import schedule_of
+from hlolint.analysis.memory.peak import bytes_over_time, tenancies
+from hlolint.analysis.memory.tiles import tiled_bytes
+from hlolint.dump.buffers import Allocation, Schedule, Value
+from hlolint.dump.embedded import read_modules
+from hlolint.hlo.shape import parse_shape
+from tests.support import report, sample
+
+RULES = "exceeds-device-memory,padding-waste,wide-collective"
+MIB = 1 << 20
+
+
+def lint(path, *arguments):
+    result = report(path, "--select", RULES, *arguments)
+    assert result["errors"] == []
+    return result
+
+
+def test_each_cause_gets_its_own_remedy():
+    findings = {finding["module"]: finding for finding in lint(sample("memory-on-old-tpu"))["findings"]}
+    assert findings["jit_replicated"]["help"].startswith("shard the replicated arguments")
+    assert findings["jit_undonated"]["help"].startswith("donate the state")
+    (scan,) = lint(sample("exceeds-device-memory"))["findings"]
+    assert scan["help"].startswith("wrap the scan's body in `jax.checkpoint`")
+    assert {scan["severity"], findings["jit_replicated"]["severity"], findings["jit_undonated"]["severity"]} == {
+        "error"
+    }
+
+
+def test_a_kernel_that_overflows_vmem_is_no_hbm_fault():
+    (kernel,) = [f for f in lint(sample("memory-on-old-tpu"))["findings"] if f["module"] == "jit_kernel"]
+    assert kernel["severity"] == "note"
+    assert "VMEM" in kernel["help"]
+
+
+def test_a_larger_machine_clears_a_refusal():
+    assert lint(sample("exceeds-device-memory"), "--topology", "tpu-v5p:2x2x2")["findings"] == []
+
+
+def test_a_gpu_dump_that_names_no_card_needs_a_topology(tmp_path):
+    shutil.copytree(sample("memory-on-gpu"), tmp_path / "dump", ignore=shutil.ignore_patterns("*.pbtxt"))
+    result = lint(tmp_path / "dump")
+    assert result["findings"] == []
+    assert "--topology" in result["skipped"][0]["reason"]
+    (finding,) = lint(tmp_path / "dump", "--topology", "dgx-h100")["findings"]
+    assert (finding["severity"], finding["source"]["line"]) == ("error", 40)
+    assert lint(tmp_path / "dump", "--topology", "dgx-h200")["findings"] == []
+
+
+def test_padding_that_explains_the_excess_joins_it(tmp_path):
+    shutil.copytree(sample("padding-waste"), tmp_path / "dump", ignore=shutil.ignore_patterns("*.pb"))
+    assert [(f["rule"], f["count"]) for f in lint(tmp_path / "dump")["findings"]] == [("padding-waste", 3)]
+    for file in (tmp_path / "dump").iterdir():
+        text = file.read_text().replace("4194304", "33554432").replace("4294967296", str(32 << 30))
+        file.write_text(text.replace("2147483648", str(16 << 30)))
+    (finding,) = lint(tmp_path / "dump")["findings"]
+    assert (finding["rule"], finding["also"]) == ("exceeds-device-memory", ["padding-waste"])
+    assert finding["related"][-1]["message"].startswith("padding-waste: tiling pads")
+
+
+def test_a_gather_is_followed_through_a_barrier():
+    (finding,) = lint(sample("wide-collective"))["findings"]
+    assert (finding["source"]["line"], finding["related"][0]["source"]["line"]) == (46, 42)
+    assert finding["data"] == {"bytes": 512 * MIB, "saved_bytes": 256 * MIB}
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ("f32[4194304,3]{1,0:T(8,128)}", 2048 * MIB),
+        ("f32[4194304,3]{0,1:T(4,128)}", 64 * MIB),
+        ("f32[]{:T(128)}", 512),
+        ("bf16[1,3,130]{2,1,0:T(8,128)(2,1)}", 8 * 256 * 2),
+        ("pred[5]{0:T(512)(128)(4,1)}", 512),
+        ("s4[64,128]{1,0:T(8,128)(8,1)E(4)}", 4096),
+        ("f32[3,5,7]{2,1,0:T(*,8,128)}", 16 * 128 * 4),
+        ("f32[0,3]{1,0:T(8,128)}", 0),
+        ("f32[7,3]", 84),
+    ],
+)
+def test_tiled_size(shape, size):
+    assert tiled_bytes(parse_shape(shape)) == size
+
+
+def test_a_place_counts_once_at_each_step():
+    spans = {"a": (100, 0, 0, 2), "b": (100, 0, 2, 3), "c": (40, 0, 3, 5), "d": (7, 100, 1, 1), "e": (90, 0, 5, 9)}
+    values = [Value((name, ()), size, offset, "") for name, (size, offset, *_) in spans.items()]
+    schedule = Schedule(list("0123456"), {(name, ()): span[2:] for name, span in spans.items()})
+    held = tenancies(Allocation(107, 0, "temporary", False, values), schedule)
+    assert bytes_over_time(held, 7, 1000) == [1100, 1107, 1100, 1100, 1040, 1090, 1090]
+
+
+def test_a_value_that_a_loop_only_reads_lives_through_it():
+    (module,) = read_modules(
+        """
+HloModule m, is_scheduled=true
+body {
+  state = (f32[8], f32[8]) parameter(0)
+  kept = f32[8] get-tuple-element(state), index=0
+  sum = f32[8] add(kept, kept)
+  ROOT next = (f32[8], f32[8]) tuple(kept, sum)
+}
+condition {
+  current = (f32[8], f32[8]) parameter(0)
+  ROOT go = pred[] constant(false)
+}
+ENTRY main {
+  x = f32[8] parameter(0)
+  brief = f32[8] negate(x)
+  weight = f32[8] negate(brief)
+  first = (f32[8], f32[8]) tuple(weight, x)
+  loop = (f32[8], f32[8]) while(first), condition=condition, body=body
+  last = f32[8] get-tuple-element(loop), index=1
+  ROOT y = f32[8] negate(last)
+}""",
+        "loop.txt",
+    )
+    steps, ranges = schedule_of(module, [("brief", ()), ("weight", ()), ("loop", (1,))])
+    lives = {name: (steps[first], steps[last]) for (name, _), (first, last) in ranges.items()}
+    assert lives == {"brief": ("brief", "weight"), "weight": ("weight", "loop"), "loop": ("loop", "y")}
