@@ -223,7 +223,8 @@ def _code(crossings: Crossings, proposal: Proposal) -> tuple[str, dict[str, Any]
     traffic, data = crossings.traffic, dict[str, Any]()
     if traffic.count <= _MOST_DEVICES_IN_DATA:
         data["device_order"] = list(mesh_code.device_list(proposal).ids)
-    if device_grid(traffic.module).partitions == 1:  # replicas with hand-written groups have no mesh object
+    # A framework's replicas, with hand-written groups, have no mesh object.
+    if device_grid(traffic.module).partitions == 1 and len(_frameworks(crossings)) == 1:
         return mesh_code.replica_code(proposal), data
     data["code"] = {
         "jax": mesh_code.jax_code(proposal, traffic.mesh, crossings.topology, order_is_known=crossings.order_is_known),

@@ -5,6 +5,7 @@ from hlolint.dump import Program
 from hlolint.dump.files import DumpError
 from hlolint.hlo import DeviceOrder
 from hlolint.topology import Topology, TopologyError
+from hlolint.units import plural
 
 IDS_PER_SLICE = 100_000
 """With several TPU slices, each one's device ids start at a multiple of this."""
@@ -24,7 +25,7 @@ def machine_of(program: Program, given: Topology | None) -> Topology | None:
         return carried
     count = device_count(program)
     if count > given.device_count:
-        raise _too_small(given, count, f"`{program.name}` runs on {count:,}")
+        raise _too_small(program, given, count, f"{count:,}")
     return given
 
 
@@ -45,17 +46,20 @@ def device_order(program: Program, topology: Topology) -> DeviceOrder | None:
     if len(slices) <= topology.nodes and all(device % IDS_PER_SLICE < per_node for device in ids):
         return DeviceOrder(ids=[slices[device // IDS_PER_SLICE] * per_node + device % IDS_PER_SLICE for device in ids])
     if max(ids) < max(_IDS_PER_PROCESS, 2 * len(ids)):
-        raise _too_small(topology, max(ids) + 1, f"`{program.name}` runs on device {max(ids)}")
+        raise _too_small(program, topology, max(ids) + 1, f"device {max(ids)}")
     ranks = {device: rank for rank, device in enumerate(sorted(ids))}
     return DeviceOrder(ids=[ranks[device] for device in ids])
 
 
-def _too_small(topology: Topology, needed: int, but: str) -> TopologyError:
+def _too_small(program: Program, topology: Topology, needed: int, runs_on: str) -> TopologyError:
     from hlolint.topology.catalog import larger_machines
 
     larger = " or ".join(f"`--topology {name}`" for name in larger_machines(topology, needed))
     hint = f"; did you mean {larger}?" if larger else ""
-    return TopologyError(f"the topology {topology.name} has only {topology.device_count:,} devices, but {but}{hint}")
+    if (own := _carried(program)) and own.fabric:
+        hint = f"; leave --topology out to use the dump's own, {own.name}"
+    size = plural(topology.device_count, "device")
+    return TopologyError(f"the topology {topology.name} has only {size}, but `{program.name}` runs on {runs_on}{hint}")
 
 
 def _carried(program: Program) -> Topology | None:

@@ -10,7 +10,7 @@ from hlolint.analysis.mesh_layouts import Layout, layouts
 from hlolint.analysis.routing import Flow, Pattern, Router
 from hlolint.hlo.devices import DeviceOrder
 from hlolint.topology.fabrics import Wiring
-from hlolint.topology.routes import Load
+from hlolint.topology.node_traffic import Load
 
 Measure = Literal["network_bytes", "slow_bytes", "hop_bytes"]
 MEASURES: tuple[Measure, ...] = ("network_bytes", "slow_bytes", "hop_bytes")

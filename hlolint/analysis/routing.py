@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 from hlolint.hlo.devices import DeviceOrder, Factor, merge_factors
 from hlolint.hlo.groups import DeviceGroups
 from hlolint.topology import Topology
+from hlolint.topology.node_traffic import Load
 from hlolint.topology.rings import RingGap, ring_gap
-from hlolint.topology.routes import Load, group_load, pair_load, strided_groups, strided_load
+from hlolint.topology.routes import group_load, pair_load, strided_groups, strided_load
 
 Style = Literal["ring", "all-to-all", "pairs"]
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from hlolint.analysis.devices import device_grid
+from hlolint.analysis.devices import annotated, device_grid
 from hlolint.analysis.loops import argument_of
 from hlolint.analysis.machine import device_count, device_order, machine_of
 from hlolint.analysis.mesh_axes import MeshAxes, find_mesh
@@ -15,7 +15,7 @@ from hlolint.analysis.transfers import Transfer, find_transfers
 from hlolint.dump import Program
 from hlolint.hlo import DeviceOrder, Instruction, Module, Source
 from hlolint.topology import Topology
-from hlolint.topology.routes import Load
+from hlolint.topology.node_traffic import Load
 
 _NEAREST = 12
 
@@ -30,10 +30,14 @@ class Traffic:
         has_sends = bool(self.module.find("send")) or self.count != _devices_of(self.module)
         self.transfers = find_transfers(self.module, self.count, program.device_ids if has_sends else None)
 
-    @property
+    @cached_property
     def is_complete(self) -> bool:
         """False if the partitioner has yet to add its own collectives."""
-        return self.module.is_partitioned or device_grid(self.module).partitions == 1
+        module = self.module
+        if module.is_partitioned or device_grid(module).partitions == 1:
+            return True
+        leaves = (leaf for holder in annotated(module) if holder.sharding for leaf in holder.sharding.leaves)
+        return not module.shardy_meshes and all(leaf.tile_count == 1 for leaf in leaves)
 
     @cached_property
     def by_pattern(self) -> dict[Pattern, list[Transfer]]:

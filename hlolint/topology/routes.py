@@ -8,36 +8,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from hlolint.topology.fabrics import Fabric, Grid, Hop, Switch
-from hlolint.topology.model import Link, Topology
-from hlolint.topology.tours import best_tour
+from hlolint.topology.fabrics import Grid
+from hlolint.topology.model import Topology
+from hlolint.topology.node_traffic import ON_CHIP, Load, NodeTraffic, slowest_link
 
-ON_CHIP = Link("on chip")
-_MOST_PEERS = 32  # an all-to-all over scattered chips is routed to this many peers of each
 _MOST_UNEVEN_DEVICES = 1024
 
 Factors = tuple[tuple[int, int], ...]
 """The (size, stride) of each axis along which the members of a group differ."""
-
-
-class Load(NamedTuple):
-    """The traffic of one collective, in the node that has the most."""
-
-    network_bytes: float = 0.0
-    """Sent to other nodes."""
-    slow_bytes: float = 0.0
-    """Sent over slow links inside the node, such as PCIe."""
-    hop_bytes: float = 0.0
-    """On a grid, bytes times the links that they pass."""
-    hops: int = 0
-    """The most grid links between a chip and the next one that it must reach."""
-    seconds: float | None = 0.0
-    """The time that the busiest links need; None if a speed is unknown."""
-    slowest: Link | None = None
 
 
 class _Part(NamedTuple):
@@ -80,7 +61,7 @@ def _regular_grid_load(topology: Topology, grid: Grid, levels: list[Factors], si
     """All lines along an axis carry the same, so one is routed. `levels[i]` is a group's part below axis i."""
     on_chip, here = _members(levels[0]), _members(levels[-1])
     chips, groups_on_chip = here // on_chip, topology.devices_per_chip // on_chip
-    node = _NodeTraffic(topology)
+    node = NodeTraffic(topology)
     node.leave(range(grid.chips), _leaving(here, size // here, size, all_to_all) * topology.devices_per_node / here)
     if on_chip > 1:
         node.links.setdefault(ON_CHIP)
@@ -124,7 +105,7 @@ def pair_load(topology: Topology, pairs: Iterable[tuple[int, int]]) -> Load:
             transfers[source // per_node].append(local)
     loads = []
     for unlike_node in dict.fromkeys(tuple(sorted(node)) for node in transfers.values()):
-        node = _NodeTraffic(topology)
+        node = NodeTraffic(topology)
         for source, target in unlike_node:
             if target < 0:
                 node.leave([topology.chip_of(source)], 1.0)
@@ -173,7 +154,7 @@ def _below(factors: Factors, bound: int) -> Factors | None:
 
 
 def _node_load(topology: Topology, parts: Iterable[_Part], all_to_all: bool) -> Load:
-    node = _NodeTraffic(topology)
+    node = NodeTraffic(topology)
     for devices, group_nodes, group_size in parts:
         on_chip = Counter(device // topology.devices_per_chip for device in devices)
         chips, here = tuple(on_chip), len(devices)
@@ -187,145 +168,6 @@ def _node_load(topology: Topology, parts: Iterable[_Part], all_to_all: bool) -> 
     return node.load(in_phases=not all_to_all)
 
 
-class _NodeTraffic:
-    """Adds up the bytes on each wire of one node."""
-
-    def __init__(self, topology: Topology) -> None:
-        assert topology.fabric is not None
-        self.fabric: Fabric = topology.fabric
-        self.network = topology.network
-        self.links: dict[Link, None] = {}
-        self.wires: dict[Hop, float] = defaultdict(float)
-        self.senders: set[int] = set()
-        self.network_bytes = self.slow_bytes = self.hop_bytes = 0.0
-        self.hops = 0
-
-    def leave(self, chips: Iterable[int], size: float) -> None:
-        if size:
-            self.senders.update(chips)
-            self.network_bytes += size
-
-    def send(self, source: int, target: int, size: float, *, neighbours: bool = True) -> None:
-        route = self.fabric.route(source, target)
-        if not route:
-            self.links.setdefault(ON_CHIP)
-        for hop in route:
-            self.wires[hop] += size
-        if any(hop.link.slow for hop in route):
-            self.slow_bytes += size
-        if route and isinstance(self.fabric, Grid):
-            self.hop_bytes += size * len(route)
-            if neighbours:
-                self.hops = max(self.hops, len(route))
-
-    def exchange(self, chips: tuple[int, ...], total: float, all_to_all: bool) -> None:
-        """Each chip sends `total / len(chips)` for each of the others."""
-        count = len(chips)
-        sent = total * (count - 1) / count
-        if isinstance(self.fabric, Switch):
-            for chip in chips:
-                self.wires[Hop(("out", chip), self.fabric.link)] += sent
-        elif isinstance(self.fabric, Grid) and self._by_axis(self.fabric, chips, total, all_to_all):
-            return
-        elif all_to_all:
-            shifts = range(1, count, -(-count // _MOST_PEERS))
-            for shift in shifts:
-                for index, chip in enumerate(chips):
-                    self.send(chip, chips[index - shift], sent / len(shifts), neighbours=False)
-            self._note_gaps(best_tour(self.fabric, chips))
-        else:
-            tour = best_tour(self.fabric, chips)
-            for index, chip in enumerate(tour):
-                self.send(chip, tour[index - 1], sent / 2, neighbours=False)
-                self.send(tour[index - 1], chip, sent / 2, neighbours=False)
-            self._note_gaps(tour)
-
-    def _note_gaps(self, tour: Sequence[int]) -> None:
-        if isinstance(self.fabric, Grid):
-            gaps = [self.fabric.distance(tour[i - 1], chip) for i, chip in enumerate(tour)]
-            self.hops = max(self.hops, sorted(gaps)[-2])  # the longest is only the way back
-
-    def _by_axis(self, grid: Grid, chips: tuple[int, ...], total: float, all_to_all: bool) -> bool:
-        """If the chips are a box, perhaps with gaps, let them use all of its axes at once."""
-        spans = [
-            tuple(sorted({chip // stride % size for chip in chips}))
-            for size, stride in zip(grid.shape, grid.strides, strict=True)
-        ]
-        if prod(map(len, spans)) != len(chips):
-            return False
-        axes = [axis for axis, span in enumerate(spans) if len(span) > 1]
-        sent = total if all_to_all else total * (len(chips) - 1) / len(chips) / len(axes)
-        for axis in axes:
-            size, stride, span = grid.shape[axis], grid.strides[axis], spans[axis]
-            for chip in chips:
-                if chip // stride % size == span[0]:
-                    self.spread(grid, axis, chip - span[0] * stride, span, sent, all_to_all)
-        return True
-
-    def spread(
-        self, grid: Grid, axis: int, first: int, span: tuple[int, ...], sent: float, all_to_all: bool, lines: int = 1
-    ) -> None:
-        """Each chip at `span` on the line from chip `first` sends `sent`, on this and `lines - 1` lines like it."""
-        shares, gap = _line_shares(grid.shape[axis], grid.wrap[axis], span, all_to_all)
-        stride, link = grid.strides[axis], grid.links[axis]
-        self.hops = max(self.hops, gap)
-        for (start, end), share in shares:
-            self.wires[Hop((first + start * stride, first + end * stride), link)] += sent * share
-            self.hop_bytes += sent * share * lines
-
-    def load(self, *, in_phases: bool) -> Load:
-        """A ring works inside the nodes and then between them; other transfers all go at once."""
-        busiest: dict[Link, float] = defaultdict(float)
-        for hop, size in self.wires.items():
-            busiest[hop.link] = max(busiest[hop.link], size)
-        inside = [size / link.bandwidth for link, size in busiest.items() if link.bandwidth]
-        times = [max(inside, default=0.0)]
-        is_known = len(inside) == len(busiest)
-        if self.senders and self.network and self.network.bandwidth:
-            times.append(self.network_bytes / len(self.senders) / self.network.bandwidth)
-        elif self.senders:
-            is_known = False
-        return Load(
-            self.network_bytes,
-            self.slow_bytes,
-            self.hop_bytes,
-            self.hops,
-            (sum(times) if in_phases else max(times)) if is_known else None,
-            self.network if self.senders else _slowest([*self.links, *busiest]),
-        )
-
-
-@lru_cache(maxsize=4096)
-def _line_shares(
-    size: int, wrap: bool, span: tuple[int, ...], all_to_all: bool
-) -> tuple[list[tuple[tuple[int, int], float]], int]:
-    """Bytes on each link of one grid line if its members send one each, and their widest gap."""
-    shares: dict[tuple[int, int], float] = defaultdict(float)
-    ring = [(span[index - 1], member) for index, member in enumerate(span)]
-    if all_to_all:
-        transfers = [(a, b, 1 / len(span)) for a in span for b in span if a != b]
-    else:
-        transfers = [(a, b, 0.5) for pair in ring for a, b in (pair, pair[::-1])]
-    line = Grid((size,), (wrap,), (ON_CHIP,))
-    for start, end, share in transfers:
-        steps = line.steps(0, start, end)
-        # Half way round a ring, both ways are as short, and each takes half.
-        ways = (steps, -steps) if wrap and size > 2 and 2 * abs(steps) == size else (steps,)
-        for way in ways:
-            step = 1 if way > 0 else -1
-            for at in range(start, start + way, step):
-                shares[at % size, (at + step) % size] += share / len(ways)
-    return list(shares.items()), sorted(line.distance(a, b) for a, b in ring)[-2]
-
-
-def _slowest(links: Iterable[Link]) -> Link | None:
-    def slowness(link: Link) -> tuple[bool, bool, float, bool]:
-        # At equal speed an uplink, whose name extends its bus's, says more than the bus.
-        return link.slow, link != ON_CHIP, -(link.bandwidth or 0.0), " " in link.name
-
-    return max(links, key=slowness, default=None)
-
-
 def _busiest(loads: list[Load]) -> Load:
     if len(loads) < 2:
         return loads[0] if loads else Load()
@@ -337,5 +179,5 @@ def _busiest(loads: list[Load]) -> Load:
         max(load.hop_bytes for load in loads),
         max(load.hops for load in loads),
         max(times) if len(times) == len(loads) else None,
-        _slowest(load.slowest for load in leaving or loads if load.slowest),
+        slowest_link(load.slowest for load in leaving or loads if load.slowest),
     )

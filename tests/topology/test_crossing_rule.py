@@ -185,3 +185,56 @@ def test_jax_recompiles_the_pasted_mesh_without_the_finding(tmp_path, name, topo
     subprocess.run([sys.executable, "program.py"], cwd=tmp_path, check=True, capture_output=True)
     assert report("collectives", tmp_path / "xla_dump")["programs"][-1]["total_bytes"] > 0
     assert lint(tmp_path / "xla_dump", topology) == []
+
+
+@pytest.mark.parametrize(("sharding", "findings"), [("", 1), (", sharding={devices=[16,1]<=[16]}", 0)])
+def test_no_advice_while_the_partitioner_has_collectives_to_add(tmp_path, sharding, findings):
+    topology, mesh, traffic, _ = FAULTS["nodes"]
+    [final] = write_dump(tmp_path, mesh, traffic, named=False, assignment=False).glob("*.txt")
+    first = tmp_path / "module_0001.jit_f.before_optimizations.txt"
+    first.write_text(final.read_text().replace("parameter(0)\nc0", f"parameter(0){sharding}\nc0"))
+    result = report(first, "--select", "topology-crossing", "--topology", topology)
+    assert (len(result["findings"]), len(result["skipped"])) == (findings, 1 - findings)
+
+
+def test_devices_that_the_machine_lacks(tmp_path):
+    dump = write_dump(tmp_path, mesh_of(range(8, 16), x=8), {"x": 1})
+    [error] = report(dump, "--select", "topology-crossing", "--topology", "dgx-h100")["errors"]
+    assert "runs on device 15" in error["message"]
+
+
+@pytest.mark.parametrize(("topology", "gap"), [("dgx-h100:2", 1 << 17), ("v5e:2x4:2", 100_000)])
+def test_ids_with_gaps_between_processes_or_slices(tmp_path, topology, gap):
+    mesh = mesh_of([gap * (1 + device // 8) + device % 8 for device in range(16)], model=8, data=2)
+    [finding] = lint(write_dump(tmp_path, mesh, {"model": 128, "data": 4}), topology)
+    assert (finding["data"]["before"], finding["data"]["after"]) == (256 * MIB, 32 * MIB)
+
+
+def test_groups_that_follow_no_axis_are_put_side_by_side(tmp_path):
+    """PyTorch/XLA writes a shuffled list of devices into the groups themselves."""
+    mesh, groups = mesh_of(data=2, model=8), [SHUFFLED[:8], SHUFFLED[8:]]
+    mesh.groups = lambda _: groups
+    [finding] = lint(write_dump(tmp_path, mesh, {"model": 128}, named=False), "dgx-h100:2")
+    order = finding["data"]["device_order"]
+    assert [{order[position] // 8 for position in group} for group in groups] == [{0}, {1}]
+
+
+def test_pcie_islands(tmp_path):
+    machine = tmp_path / "box.toml"
+    machine.write_text(
+        'version = 1\n[wiring]\nchips = 8\nbus = { bandwidth = "31 GB/s" }\n[[wiring.islands]]\n'
+        'name = "the socket link"\nbandwidth = "31 GB/s"\nchips = [[0, 1, 2, 3], [4, 5, 6, 7]]'
+    )
+    mesh, traffic = mesh_of(model=2, data=4), {"model": 128, "data": 4}
+    [finding] = lint(write_dump(tmp_path / "old", mesh, traffic), machine)
+    assert "sends 1 GiB a step over the socket link" in finding["message"]
+    assert lint(write_dump(tmp_path / "new", pasted(finding, mesh, str(machine)), traffic), machine) == []
+
+
+@pytest.mark.parametrize(("result", "findings"), [("(f32[32768,1024]) tuple(c0)", 0), ("() tuple()", 1)])
+def test_gradients_are_known_without_axis_names(tmp_path, result, findings):
+    mesh = mesh_of(a=2, b=8)
+    [file] = write_dump(tmp_path, mesh, {"a": 128, "b": 4}, named=False).glob("*.txt")
+    text = file.read_text().replace("channel_id=1", 'channel_id=1, metadata={op_name="transpose(jvp(f))/dot"}')
+    file.write_text(text.removesuffix("}\n") + f"ROOT r = {result}\n}}\n")
+    assert len(lint(tmp_path, "dgx-h100:2")) == findings

@@ -4,6 +4,7 @@ import pytest
 
 from hlolint.topology import TopologyError, load_topology
 from hlolint.topology.fabrics import Grid, Switch
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -137,3 +138,10 @@ def test_toml(load):
 def test_bad_files_are_named_with_the_cause(load, name, text, message):
     with pytest.raises(TopologyError, match=f"{name}: .*{message}"):
         load(text, name)
+
+
+def test_the_example_in_the_manual(load):
+    example = (ROOT / "docs" / "topologies.md").read_text().split("```toml")[1].split("```")[0]
+    topology = load(example, "lab.toml")
+    assert (topology.name, topology.device_count) == ("lab", 8)
+    assert [hop.link.name for hop in topology.fabric.route(2, 3)] == ["NVLink bridge"]
