@@ -68,14 +68,23 @@ class GatherComputeSlice(Rule):
             related.append(place(found.slice, f"each device keeps only {format_bytes(found.slice.shape.bytes)}"))
         at = place(op, f"runs whole on each of {found.ways} devices")
         at = at._replace(source=at.source or next((spot.source for spot in related if spot.source), None))
-        if op.opcode in _INDEXING:
+        message = f"`{name}` is not split: each of {found.ways} devices gathers all {size} and does all of the work"
+        if "python_" in op.target:
+            message = f"`{name}` is not split: each of {found.ways} devices gathers all {size} for one call to the host"
+            at = at._replace(message="runs on one device, while the others wait")
+            advice = "reduce the array before the callback, or call it inside `shard_map`, once for each shard"
+        elif op is found.slice:
+            message = f"`{name}` is not split: each of {found.ways} devices gathers all {size} to read a part of it"
+            at, related = at._replace(message=f"reads {format_bytes(op.shape.bytes)}"), related[:1]
+            advice = "shard the array along a dimension that is not indexed at run time"
+        elif op.opcode in _INDEXING:
             advice = "shard the array along a dimension that this op does not index, cut or join"
         else:
             wrapper = "`xs.enable_manual_sharding` and `xs.disable_manual_sharding`"
             inside = f"between {wrapper}" if is_torch(program.first) else "inside `shard_map`"
             advice = f"shard the operand along a dimension that `{name}` treats as a batch, and call it {inside}"
         return self.warning(
-            f"`{name}` is not split: each of {found.ways} devices gathers all {size} and does all of the work",
+            message,
             at,
             related=related,
             help=advice,
@@ -88,6 +97,6 @@ class GatherComputeSlice(Rule):
 def _name_of(op: Instruction) -> str:
     """The primitive that the user called, where a backend has turned it into something else."""
     primitive = re.sub(r"\[.*", "", re.sub(r"\[[^\[\]]*\](?=/)", "", op.op_name)).rpartition("/")[2]
-    if op.opcode in ("custom-call", "dot", "convolution") and primitive.isidentifier() and primitive != "ffi_call":
+    if op.opcode not in ("sort", "fft") and primitive.isidentifier() and primitive != "ffi_call":
         return primitive
     return op.target or op.opcode

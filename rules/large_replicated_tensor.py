@@ -58,7 +58,8 @@ class LargeReplicatedTensor(Rule):
         from hlolint.analysis.whole_values import own_op, whole_values
 
         least, torch = self.options["min_bytes"], is_torch(program.first)
-        large = [b for b in arguments_of(program) if b.local.bytes >= least and not b.is_on_host]
+        has_large = any(parameter.shape.bytes >= least for parameter in program.last.entry.parameters)
+        large = [b for b in arguments_of(program) if b.local.bytes >= least and not b.is_on_host] if has_large else []
         if any(buffer.is_whole is None for buffer in large):
             self.skip("the dump does not say how a large argument is sharded")
         whole = sorted((buffer for buffer in large if buffer.is_whole), key=lambda buffer: -buffer.local.bytes)
@@ -81,9 +82,10 @@ class LargeReplicatedTensor(Rule):
         for found in whole_values(program, least):
             shape = found.value.shape
             # What follows from one replicated array, or is its gradient, goes away with it.
-            if found.origin in origins or found.origin.shape.size in sizes:
+            if found.origin in origins or {found.origin.shape.size, shape.size} & sizes:
                 continue
             origins.add(found.origin)
+            sizes.add(shape.size)
             op = own_op(found.value)
             at = place(found.value.instruction, f"{shape} is not sharded", focus="shape")
             at = at._replace(source=at.source or place(op).source)

@@ -64,12 +64,14 @@ class MissedDonation(Rule):
 
     def check(self, program: Program) -> Iterator[Finding]:
         least = self.options["min_bytes"]
-        if program.last.entry.root.shape.bytes < least:
+        last = program.last
+        taken = {alias.output_index for alias in last.aliases}
+        if sum(leaf.bytes for path, leaf in last.entry.root.shape.indexed_leaves() if path not in taken) < least:
             return
         from hlolint.analysis.entry_buffers import with_share
         from hlolint.analysis.frameworks import is_eager_helper, is_torch
 
-        state = _undonated_state(program, least)
+        state = _undonated_state(program)
         total = sum(buffer.local.bytes for buffer in state)
         largest = sorted(state, key=lambda buffer: (state[buffer] is None, -buffer.local.bytes))
         update = state[largest[0]] if state else None
@@ -105,7 +107,7 @@ class MissedDonation(Rule):
         )
 
 
-def _undonated_state(program: Program, least: float) -> dict[Buffer, Instruction | None]:
+def _undonated_state(program: Program) -> dict[Buffer, Instruction | None]:
     """Each argument that a result could replace, with the op that updates it, if any does."""
     from hlolint.analysis.entry_buffers import arguments_of, results_of
     from hlolint.analysis.state_updates import descents
@@ -115,8 +117,7 @@ def _undonated_state(program: Program, least: float) -> dict[Buffer, Instruction
     donated = {(a.parameter, a.parameter_index) for a in aliases} | {d for module in modules for d in module.donors}
     taken = {alias.output_index for alias in aliases}
     results = [result for result in results_of(program) if result.value.path not in taken and not result.is_on_host]
-    if sum(result.local.bytes for result in results) < least:
-        return {}
+
     free = {
         buffer.value: buffer
         for buffer in arguments_of(program)
@@ -125,8 +126,9 @@ def _undonated_state(program: Program, least: float) -> dict[Buffer, Instruction
     shapes = {buffer.local for buffer in free.values()}
     state = {}
     for result in results:
-        for argument, update in descents(result.value) if result.local in shapes else ():
-            if argument in free and free[argument].local == result.local:
-                state[free.pop(argument)] = update
-                break
+        found = descents(result.value) if result.local in shapes else ()
+        fitting = [old for old in found if old.argument in free and free[old.argument].local == result.local]
+        if fitting:  # a loop or a conditional also has a path on which nothing is updated
+            argument, update = min(fitting, key=lambda old: old.update is None)
+            state[free.pop(argument)] = update
     return state

@@ -1,6 +1,6 @@
 """The slices with which each device takes its own part of a whole array."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from hlolint.analysis.dataflow import Value, handed_from, inputs, is_loop_state, readers
 from hlolint.analysis.invariance import is_carried_unchanged
@@ -55,7 +55,7 @@ def keeps_elements(instruction: Instruction) -> bool:
     return instruction.opcode in _KEEPS_ELEMENTS
 
 
-def only_sliced(value: Value) -> list[Instruction]:
+def only_sliced(value: Value, part_of: Callable[[Instruction], Hashable | None] = slice_formula) -> list[Instruction]:
     """The slices that take each device's part of the value, if the rest of it is never read. Else nothing."""
     slices: list[Instruction] = []
     parts: dict[Hashable, int] = {}
@@ -70,7 +70,7 @@ def only_sliced(value: Value) -> list[Instruction]:
             seen.add(reader)
             if keeps_elements(reader):
                 pending.append(Value(reader))
-            elif (formula := slice_formula(reader)) is None:
+            elif (formula := part_of(reader)) is None:
                 return []
             else:
                 slices.append(reader)

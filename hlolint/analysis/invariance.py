@@ -4,6 +4,7 @@ from hlolint.analysis.dataflow import Search, Value, maker
 from hlolint.hlo import Computation, Instruction
 
 _ALWAYS_NEW = frozenset(("rng", "rng-get-and-update-state", "infeed", "recv", "recv-done"))
+_MOST_REFILLS = 2  # a prefetch takes one; a longer chain is a pipeline that shifts new data along
 
 
 def gives_new_data(instruction: Instruction) -> bool:
@@ -14,11 +15,19 @@ def gives_new_data(instruction: Instruction) -> bool:
 
 
 def is_carried_unchanged(body: Computation, path: tuple[int, ...]) -> bool:
-    """Whether a loop's body returns this part of its state as it got it."""
-    value = maker(Value(body.root, path))
-    while earlier := _before_move(value):
-        value = maker(earlier)
-    return value.instruction.opcode == "parameter" and value.instruction.computation is body and value.path == path
+    """Whether a loop's body returns this part of its state as it got it, or refills it from a part that it does."""
+    seen = set()
+    while path not in seen and len(seen) < _MOST_REFILLS:
+        seen.add(path)
+        value = maker(Value(body.root, path))
+        while earlier := _before_move(value):
+            value = maker(earlier)
+        if value.instruction.opcode != "parameter" or value.instruction.computation is not body:
+            return False
+        if value.path == path:
+            return True
+        path = value.path
+    return False
 
 
 def _before_move(value: Value) -> Value | None:

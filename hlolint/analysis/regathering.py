@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from hlolint.analysis.collectives import Collective, collectives
 from hlolint.analysis.dataflow import Value, handed_from, maker
 from hlolint.analysis.device_slices import keeps_elements, only_sliced, slice_formula
+from hlolint.analysis.loops import enclosing_loops
 from hlolint.analysis.whole_values import sameness
 from hlolint.dump import Program
-from hlolint.hlo import Instruction, Module, Shape
+from hlolint.hlo import Instruction, Shape
 
 GATHERS = ("all-gather", "all-gather-start")
 _COSTLY = ("sort", "fft", "cholesky", "triangular-solve", "topk")
-_COSTLY_TARGET = r"(?i)topk|sort|fft|lapack_|blas_\w*trsm|solver|cholesky|triangularsolve|^(?:qr|eigh|lu)|getrf|geqrf"
+_COSTLY_TARGET = r"(?i)topk|sort|fft|lapack_|blas_\w*trsm|solver|cholesky|triangularsolve|^(?:qr|eigh|lu)|python_"
 _COSTLY_PRIMITIVE = r"(?:^|/)(?:fft|cholesky|triangular_solve|eigh|svd|qr|geqrf|lu)$"
 # Whole arrays pass through these in healthy programs too, so they count only if their result is sliced again.
 _SOMETIMES_WHOLE = frozenset(
@@ -21,6 +23,7 @@ _SOMETIMES_WHOLE = frozenset(
     reverse pad slice""".split()  # noqa: SIM905
 )
 _MATRIX_PRODUCTS = ("__cublas$gemm", "__cublas$lt", "__onednn$matmul", "__cudnn$conv")
+_REARRANGING = ("reshape", "bitcast", "transpose", "convert")
 _SHRINKING = 8  # on its way from the gather, an array may be cast down by this factor
 
 
@@ -48,44 +51,69 @@ def regathers(program: Program, least_bytes: float) -> list[Regather]:
 
 
 def _find(program: Program, least_bytes: float) -> list[Regather]:
-    module = program.last
-    least = least_bytes / _SHRINKING
+    module, least = program.last, least_bytes / _SHRINKING
     found: dict[Value, Regather] = {}
-    seen: set[tuple[Value, bool]] = set()
-    starts = [(operand, op, None) for op in _costly_ops(program) for operand in Value(op).operands]
-    cuts = [(Value(cut.operands[0]), None, cut) for cut in module.find("dynamic-slice") if cut.operands]
-    same = None
-    for start, costly, cut in (*starts, *cuts):
-        if start.shape.bytes < least or (cut and slice_formula(cut) is None):
-            continue
-        for gathered, op in _gathers_behind(start, costly, least, set() if cut and found else seen):
-            key = gathered._replace(calls=())
-            if key in found:
-                found[key] = found[key]._replace(slice=found[key].slice or cut)
-                continue
-            if gathered.shape.bytes < least_bytes or _is_users_own(gathered.instruction, program):
-                continue
-            if op:
-                same = same or sameness(program, among_all=False)
-                is_waste = all(same.passes(operand) for operand in op.operands)
-            else:
-                is_waste = bool(only_sliced(gathered))
-            if is_waste and (chain := _chain(gathered)):
+    same = cache(lambda: sameness(program, among_all=False))
+
+    def add(gathered: Value, op: Value | None, cut: Instruction | None) -> None:
+        key = gathered._replace(calls=())
+        if key in found:
+            found[key] = found[key]._replace(slice=found[key].slice or cut)
+        elif gathered.shape.bytes >= least_bytes and not _is_users_own(gathered.instruction, program):
+            is_waste = all(map(same().passes, op.operands)) if op and op.instruction is not cut else True
+            if is_waste and (op or only_sliced(gathered)) and (chain := _chain(gathered)):
                 found[key] = Regather(chain[0], gathered.shape, chain[1], op and op.instruction, cut)
+
+    seen: set[tuple[Value, bool]] = set()
+    for costly in _costly_ops(program):
+        for operand in Value(costly).operands:
+            for gathered, op in _gathers_behind(operand, costly, least, seen):
+                add(gathered, op, None)
+    seen = set()
+    lookups = []
+    for cut in module.find("dynamic-slice"):
+        whole = Value(cut).operands[:1]
+        if whole and whole[0].shape.bytes >= least and _may_be_gathered(whole[0]):
+            if slice_formula(cut) is None:
+                lookups.append((cut, whole[0]))
+                continue
+            for gathered, op in _gathers_behind(whole[0], None, least, seen):
+                add(gathered, op, cut)
+    for cut, array in lookups:
+        for gathered, op in _gathers_behind(array, None, least, seen):
+            if op is None and _is_one_lookup(gathered, cut):
+                add(gathered, Value(cut), cut)
     return list(found.values())
+
+
+def _may_be_gathered(value: Value) -> bool:
+    """Spares a closer look at the commonest slices: those of summed gradients."""
+    return not maker(value).instruction.opcode.startswith("all-reduce")
+
+
+def _is_one_lookup(gathered: Value, cut: Instruction) -> bool:
+    """Whether the array is gathered only to read a part of it, as against a part in each trip of a loop."""
+    if enclosing_loops(gathered.instruction)[:1] != enclosing_loops(cut)[:1]:
+        return False
+    return bool(only_sliced(gathered, lambda reader: reader if reader.opcode == "dynamic-slice" else None))
 
 
 def _costly_ops(program: Program) -> list[Instruction]:
     module, before = program.last, program.before
-    ops = [*module.find(*_COSTLY), *(call for call in module.find("custom-call") if _is_costly(call))]
-    if before and any(_is_costly(op) for op in before.find("fft", "cholesky", "triangular-solve", "custom-call")):
+    ops = list(filter(_is_costly, module.find(*_COSTLY, "custom-call")))
+    if before and any(map(_is_costly, before.find("fft", "cholesky", "triangular-solve", "custom-call"))):
         # Some backends spell these out as matrix products.
         ops += [op for op in module.find("dot", "convolution") if re.search(_COSTLY_PRIMITIVE, op.op_name)]
     return ops
 
 
 def _is_costly(op: Instruction) -> bool:
-    return op.opcode in _COSTLY or (op.opcode == "custom-call" and bool(re.search(_COSTLY_TARGET, op.target)))
+    return _is_costly_target(op.target) if op.opcode == "custom-call" else op.opcode in _COSTLY
+
+
+@lru_cache(maxsize=256)
+def _is_costly_target(target: str) -> bool:
+    return bool(re.search(_COSTLY_TARGET, target))
 
 
 def _gathers_behind(
@@ -125,7 +153,7 @@ def _chain(gathered: Value) -> tuple[tuple[Instruction, ...], Shape] | None:
             return None
         shard = operands[position].shape
         value = maker(operands[position])
-        while keeps_elements(value.instruction) and len(value.operands) == 1:
+        while value.instruction.opcode in _REARRANGING and value.operands:
             value = maker(value.operands[0])
     return (tuple(gathers), shard) if shard and shard.size < gathered.shape.size else None
 
@@ -140,7 +168,3 @@ def _is_users_own(gather: Instruction, program: Program) -> bool:
         return False
     size = Collective(gather).operand_bytes
     return any(own.kind == "all-gather" and own.operand_bytes == size for own in collectives(before))
-
-
-def has_large_gather(module: Module, least_bytes: float) -> bool:
-    return any(gather.shape.bytes >= least_bytes for gather in module.find(*GATHERS))

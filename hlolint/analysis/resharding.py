@@ -1,12 +1,13 @@
 """The two shardings of an array that is gathered and sliced again, in the user's terms where the dump has them."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 from hlolint.analysis.devices import annotated, declared_sharding
 from hlolint.analysis.facts import fact
 from hlolint.analysis.regathering import Regather
 from hlolint.dump import Program
-from hlolint.hlo import Instruction, Module, Shape, Sharding
+from hlolint.hlo import Instruction, Mesh, Module, Shape, Sharding
 from hlolint.hlo.sharding import named_sharding
 
 
@@ -39,7 +40,7 @@ def _declared(module: Module) -> dict[tuple[int, ...], dict[str, End]]:
         for leaf, shape in zip(leaves, instruction.shape.leaves, strict=False):
             if leaf.tile_count > 1:
                 ends = found.setdefault(_key(leaf.local_dims(shape.dims), shape.size), {})
-                text = spell(leaf)
+                text = _spell(leaf)
                 if text not in ends or instruction.target == "Sharding":
                     ends[text] = End(text, leaf, instruction)
     return found
@@ -49,7 +50,7 @@ def _key(local: tuple[int, ...], whole_size: int) -> tuple[int, ...]:
     return (*sorted(size for size in local if size > 1), whole_size)
 
 
-def spell(sharding: Sharding) -> str:
+def _spell(sharding: Sharding) -> str:
     return str(sharding) if sharding.mesh else _tiles(sharding.tiles)
 
 
@@ -60,12 +61,32 @@ def _tiles(tiles: tuple[int, ...]) -> str:
 def _end(declared: dict[tuple[int, ...], dict[str, End]], whole: Shape, part: Shape, other: End | None) -> End:
     is_comparable = whole.rank == part.rank and all(0 < p <= w for w, p in zip(whole.dims, part.dims, strict=True))
     tiles = tuple(-(-w // p) for w, p in zip(whole.dims, part.dims, strict=True)) if is_comparable else None
+    meshes = {
+        e.sharding.mesh.axes: e.sharding.mesh
+        for ends in declared.values()
+        for e in ends.values()
+        if e.sharding and e.sharding.mesh
+    }
+    mesh = next(iter(meshes.values())) if len(meshes) == 1 else None
     ends = [end for end in declared.get(_key(part.dims, whole.size), {}).values() if end != other]
     for fitting in ([end for end in ends if end.sharding and end.sharding.tiles == tiles], ends):
         named = [end for end in fitting if end.sharding and end.sharding.mesh]
         if len(named or fitting) == 1:
             return (named or fitting)[0]
+    if tiles and mesh and (named_by_size := _by_axis_sizes(mesh, tiles)):
+        return End(str(named_by_size), named_by_size)
     return End(_tiles(tiles) if tiles else f"shards of {part}")
+
+
+def _by_axis_sizes(mesh: Mesh, tiles: tuple[int, ...]) -> Sharding | None:
+    """For a sharding that was propagated and never written down, where the mesh's axes all differ in size."""
+    axes = {size: (mesh.axis(name),) for name, size in mesh.axes if size > 1}
+    sizes = [size for _, size in mesh.axes if size > 1]
+    is_plain = not any(a * b in axes for a, b in combinations(sizes, 2))
+    if len(axes) < len(sizes) or not is_plain or any(count > 1 and count not in axes for count in tiles):
+        return None
+    sharding = named_sharding(mesh, [axes.get(count, ()) for count in tiles])
+    return None if sharding.problem else sharding
 
 
 def _between(old: Sharding | None, new: Sharding | None) -> Sharding | None:

@@ -11,6 +11,7 @@ _REFORMS = frozenset(("convert", "reshape", "bitcast", "transpose", "reduce-prec
 _LIMITS = frozenset(("select", "clamp", "minimum", "maximum"))
 _SCALINGS = frozenset(("multiply", "divide"))
 _WRITES = frozenset(("dynamic-update-slice", "scatter"))
+_GRADIENTS = ("dot", "convolution", "scatter")
 _BACKWARD_PASS = "transpose(jvp("
 _LARGEST_STEP = 0.25  # a branch that is added with a larger weight is a residual connection
 _DECAYS = (0.5, 1.0)
@@ -58,7 +59,7 @@ def _carried(value: Value, is_updated: bool) -> Iterator[tuple[Value, Instructio
         yield from ((part, None) for part in operands[1:2] if opcode == "dynamic-update-slice")
     elif opcode in _SCALINGS and len(operands) == 2:
         yield from ((old, None) for old, factor in (operands, operands[::-1]) if _scalar(factor))
-    elif opcode in ("add", "subtract") and len(operands) == 2 and "jvp(" not in instruction.op_name.rpartition(";")[2]:
+    elif opcode in ("add", "subtract") and len(operands) == 2 and not _is_differentiated(instruction):
         for old, change in (operands, operands[::-1])[: 2 if opcode == "add" else 1]:
             if _is_step(old, change, is_subtracted=opcode == "subtract"):
                 yield old, instruction
@@ -66,12 +67,19 @@ def _carried(value: Value, is_updated: bool) -> Iterator[tuple[Value, Instructio
                 yield old, None
 
 
+def _is_differentiated(op: Instruction) -> bool:
+    """A sum inside the model or its backward pass is no update of state."""
+    name = op.op_name.rpartition(";")[2]
+    return "jvp(" in name or name.endswith("add_any")
+
+
 def _is_step(old: Value, change: Value, *, is_subtracted: bool) -> bool:
     """`w - rate * g`, `w + gradient` or `decay * m + g`, as against `x + layer(x)` or `x + bias`."""
     if maker(change).instruction.opcode in ("broadcast", "constant"):
         return False
     for step in _factors(change):
-        if _BACKWARD_PASS in step.instruction.op_name:
+        # Older JAX does not mark the backward pass, but no layer subtracts a matrix product from its input.
+        if _BACKWARD_PASS in step.instruction.op_name or (is_subtracted and step.instruction.opcode in _GRADIENTS):
             return True
         for weight in _weights(step):
             if weight is None or weight < _LARGEST_STEP or (is_subtracted and weight != 1):

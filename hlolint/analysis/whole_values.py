@@ -82,6 +82,9 @@ def _brings_data(value: Value, module: Module) -> bool:
 
 def _large_arrays(module: Module, least_bytes: float, *, is_fused: bool) -> Iterator[Value]:
     homes = {module.entry, *(home for caller in module.find("while", "conditional", "call") for home in caller.callees)}
+    # A CPU hands whole chains of matrix products to a library, which keeps their results in buffers of its own.
+    dots = module.find("dot") if is_fused else ()
+    yield from (Value(dot) for dot in dots if dot.shape.bytes >= least_bytes and _is_in_library_call(dot))
     for home in sorted(homes, key=lambda home: -home.index):
         for instruction in home.instructions:
             opcode = instruction.opcode
@@ -91,6 +94,11 @@ def _large_arrays(module: Module, least_bytes: float, *, is_fused: bool) -> Iter
                     is_scratch = opcode == "custom-call" and path[:1] > (0,) and leaf.rank == 1
                     if leaf.bytes >= least_bytes and leaf.layout.memory_space != HOST_MEMORY and not is_scratch:
                         yield Value(instruction, path)
+
+
+def _is_in_library_call(op: Instruction) -> bool:
+    callers = (caller for caller in op.computation.callers if caller.opcode == "fusion")
+    return any("nn_fusion" in (caller.attribute("backend_config") or "") for caller in callers)
 
 
 def _origin(made: Value, origins: dict[Value, Value | None]) -> Value | None:
