@@ -1,12 +1,13 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from hlolint.analysis.frameworks import is_torch
 from hlolint.analysis.machine import device_count, machine_of
 from hlolint.api import Example, Finding, Place, Program, Rule, format_bytes, place
+from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
 from hlolint.units import format_ids, plural
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ class TopologyCrossing(Rule):
         if device_count(program) == 1:
             return
         topology = machine_of(program, self.context.topology)
+        if program.per_device and not program.last.find(*COLLECTIVES, *COLLECTIVE_STARTS, "send"):
+            return
         if topology is None or topology.fabric is None:
             self.skip("the machine's wiring is unknown; name it with --topology, such as --topology dgx-h100:2")
             return
@@ -205,10 +208,10 @@ def _assumptions(crossings: Crossings) -> list[str]:
 
 
 def _frameworks(crossings: Crossings) -> tuple[str, ...]:
-    name = crossings.traffic.program.name
-    if re.match(r"SyncTensorsGraph|IrToHlo|ReplicateShardedData", name):
+    module = crossings.traffic.program.first
+    if is_torch(module):
         return ("torch",)
-    return ("jax",) if re.match(r"p?jit|pmap", name) else ("jax", "torch")
+    return ("jax",) if module.name.startswith(("jit", "pjit", "pmap")) else ("jax", "torch")
 
 
 def _for_its_framework(crossings: Crossings, code: dict[str, str]) -> str:

@@ -51,7 +51,7 @@ def find_transfers(module: Module, count: int, device_ids: Sequence[int] | None)
             sizes = collective.operand_bytes, collective.wire_bytes
             transfers.append(Transfer(collective.instruction, kind, pattern, size, *sizes, collective.runs))
     for send, kind, pattern in _sends(module, patterns, device_ids or ()):
-        operand_bytes, size = send.operands[0].shape.bytes, pattern.largest_circle
+        operand_bytes, size = send.operands[0].shape.bytes, max(pattern.largest_circle, 2)
         wire_bytes, runs = ring_bytes(kind, operand_bytes, size), runs_of(send.computation)
         if wire_bytes and runs.count:
             transfers.append(Transfer(send, kind, pattern, size, operand_bytes, wire_bytes, runs))
@@ -119,7 +119,10 @@ def _sends(
                 known[kind, target] = patterns.listed(style, [g for g in groups if style != "pairs" or len(g) == 2])
             yield send, kind, known[kind, target]
         elif listed := attributes.get("_xla_send_recv_source_target_pairs"):
-            pairs, grid = [pair for pair in parse_id_lists(listed) if len(pair) == 2], device_grid(module)
+            pairs, grid = (
+                [pair for pair in parse_id_lists(listed) if len(set(pair)) == len(pair) == 2],
+                device_grid(module),
+            )
             if pairs and ("send", listed) not in known:
                 by_partition = send.channel_id is not None and grid.partitions > 1
                 groups_of_pairs = resolve_groups(
