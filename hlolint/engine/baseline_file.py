@@ -66,12 +66,13 @@ def read_baseline(path: str) -> list[Entry]:
             key, message = problem
             start = _start_of_entry(text, index)
             raise error(max(text.find(f'"{key}"', start), start) if key else start, message)
-    return [
-        Entry(
-            **{key: tuple(item[key]) if type(item[key]) is list else item[key] for key in Entry._fields if key in item}
-        )
-        for item in data["findings"]
-    ]
+    return [_entry(item) for item in data["findings"]]
+
+
+def _entry(item: dict[str, Any]) -> Entry:
+    fields = {key: item[key] for key in Entry._fields if key in item}
+    lists: dict[str, Any] = {key: tuple(value) for key, value in fields.items() if type(value) is list}
+    return Entry(**fields | lists)
 
 
 def _problem_with(item: Any) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ from hlolint.engine.repository import folders_upward
 from hlolint.engine.settings import Settings, UsageError
 from hlolint.engine.user_files import read_user_file
 
-_OUR_TABLE = r"""(?m)^[\s\[]*["']?tool["']?\s*(?:\.|\]\s*|=\s*\{\s*)["'\s]*hlolint["']?\s*[.\]=]"""
+_OUR_TABLE = r"(?m)^[ \t\[]*tool\s*(?:\.\s*|=\s*\{[^\n]*?|\].*(?:\n(?!\[).*)*?\n\s*)hlolint(?![\w-])"
 
 
 def _is_config(path: str) -> bool:
@@ -23,7 +23,7 @@ def _is_config(path: str) -> bool:
         text = read_user_file(path)
     except UsageError:
         return False
-    return "hlolint" in text and bool(re.search(_OUR_TABLE, text))
+    return "hlolint" in text and bool(re.search(_OUR_TABLE, re.sub("[\"']", "", text)))
 
 
 def _is_in_dump(folder: str, dumps: Iterable[str]) -> bool:

@@ -54,9 +54,8 @@ class _Table:
     def tables(self, key: str) -> list["_Table"]:
         items = self.data.get(key, [])
         if type(items) is not list or any(type(item) is not dict for item in items):
-            raise self.error(
-                f"write each of `{key}` as a table under `[[{'.'.join(map(str, (*self._key, key)))}]]`", key
-            )
+            header = ".".join(map(str, (*self._key, key)))
+            raise self.error(f"write each of `{key}` as a table under `[[{header}]]`", key)
         return [_Table(self._file, (*self._key, key, index), item) for index, item in enumerate(items)]
 
     def strings(self, key: str) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ def _similarity(old: Entry, new: Entry) -> float:
 
 
 def _could_be_one(old: Entry, new: Entry, same: _Likeness, code_at_old_line: str) -> bool:
-    if SEVERITIES.index(new.severity) < SEVERITIES.index(old.severity):  # type: ignore[arg-type]
+    if SEVERITIES.index(new.severity) < SEVERITIES.index(old.severity):
         return False
     is_same_fault = same.operation and same.shape and same.message
     if not same.file:  # the file was renamed, or one of the dumps has no source lines

@@ -59,9 +59,8 @@ def what_was_read(result: Result) -> str:
     devices = {program.devices for program in result.programs} or {1}
     machine = sorted({one_line(program.backend) for program in result.programs if program.backend})
     machine.append("up to " * (len(devices) > 1) + plural(max(devices), "device"))
-    return f"{plural(len(result.programs), 'program')} ({sizes}; {', '.join(machine)})" + f" and {logs}" * bool(
-        result.logs
-    )
+    programs = f"{plural(len(result.programs), 'program')} ({sizes}; {', '.join(machine)})"
+    return f"{programs} and {logs}" if result.logs else programs
 
 
 def verdict(result: Result) -> str:
@@ -78,9 +77,7 @@ def left_out(result: Result) -> list[str]:
     parts += [plural(len(result.ignored), "ignored finding")] * bool(result.ignored)
     sentences = [f"Not shown: {' and '.join(parts)}."] * bool(parts)
     if result.gone:
-        sentences.append(
-            f"No longer found: {len(result.gone):,} of the baseline's findings; --write-baseline drops them."
-        )
+        sentences.append(f"No longer found: {plural(len(result.gone), 'finding')} of the baseline; write it again.")
     return sentences
 
 

@@ -104,7 +104,7 @@ def _names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _paths(paths: _Path | Iterable[_Path]) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    return tuple(os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def lint(
