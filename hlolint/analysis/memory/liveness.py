@@ -121,5 +121,5 @@ def schedule_of(module: Module, values: Iterable[ValueName]) -> Schedule:
         if instruction is instruction.computation.root:
             for name in _names(result):
                 last[name] = max(last[name], ends[instruction.computation] + 1)
-    ranges: LiveRanges = {name: (start, last[name]) for name, start in first.items()}
+    ranges: LiveRanges = {name: (start, min(last[name], len(steps) - 1)) for name, start in first.items()}
     return Schedule([instruction.name for instruction in steps], ranges)
