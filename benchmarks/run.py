@@ -6,6 +6,7 @@ Needs jax, both to make the large dumps (once, into .benchmarks/) and as the yar
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -146,6 +147,7 @@ def fsdp_module(count: int, layers: int = 300) -> str:
     """A partitioned forward pass, with weights gathered over one mesh axis and results summed over the other."""
     fsdp = count // 8
     gather = f"replica_groups=[8,{fsdp}]<=[{fsdp},8]T(1,0), dimensions={{0}}, use_global_device_ids=true"
+    contraction = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
     total = f"replica_groups=[{fsdp},8]<=[{count}], use_global_device_ids=true, to_apply=%add"
     lines = [
         f"HloModule fsdp, num_partitions={count}",
@@ -159,7 +161,7 @@ def fsdp_module(count: int, layers: int = 300) -> str:
         lines += [
             f"  %w{n} = f32[{8192 // fsdp},8192] parameter({n}), sharding={{devices=[{fsdp},8]<=[{count}]}}",
             f"  %whole{n} = f32[8192,8192] all-gather(%w{n}), channel_id={2 * n}, {gather}",
-            f"  %dot{n} = f32[64,8192] dot(%x{n - 1}, %whole{n}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}",
+            f"  %dot{n} = f32[64,8192] dot(%x{n - 1}, %whole{n}), {contraction}",
             f"  %sum{n} = f32[64,8192] all-reduce(%dot{n}), channel_id={2 * n + 1}, {total}",
             f"  %x{n} = f32[64,8192] tanh(%sum{n})",
         ]
@@ -190,6 +192,8 @@ def main() -> None:
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {', '.join(unknown)}")
     options.work.mkdir(exist_ok=True)
+    for package in ("hlolint", "rules"):  # as an install does, also under PYTHONDONTWRITEBYTECODE
+        compileall.compile_dir(ROOT / package, quiet=1)
     bench, missed = Bench(options), False
     print("| Work / yardstick | hlolint | Yardstick | Ratio | Target |\n|---|---|---|---|---|")
     for row in (row for name in options.rows or ROWS for row in ROWS[name](bench)):

@@ -84,7 +84,7 @@ class DeviceOrderMismatch(Rule):
                 help=_HELP,
                 cause=frozenset([clash.first_order, clash.second_order]),
             )
-        if program.is_alone:  # spares reading its proto
+        if program.run_size.compilations == 1 and program.module_id is not None:  # spares reading its proto
             return _Placed((program.host, devices), None, place(module), own_clash)
         ids = program.device_ids
         sharded = next((i for i in annotated(module) if i.sharding and i.sharding.tile_count > 1), None)

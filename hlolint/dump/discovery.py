@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
+from typing import NamedTuple
 
 from hlolint.dump.embedded import holds_bare_hlo, holds_hlo, is_mlir
 from hlolint.dump.files import DumpError, DumpFile, Problem, decode_text
@@ -16,6 +17,13 @@ _SNIFFED_BYTES = 256 << 10
 _MAY_HOLD_HLO = re.compile(r"(^[^.]*|\.(txt|hlo|hlotxt|pb|log|out|md|bin|hlo_module|\d+))(\.gz)?$", re.IGNORECASE)
 
 
+class RunSize(NamedTuple):
+    """How much is linted along with a program, so that a rule can spare or share out its work."""
+
+    compilations: int = 1
+    hosts: int = 1
+
+
 class Compilation:
     """The files of one compilation, none of them read yet. Small, so that it can be sent to a worker."""
 
@@ -25,7 +33,7 @@ class Compilation:
         self.is_whole = is_whole
         """Whether it comes with all that XLA wrote, so that a missing stage means something."""
         self.host = folder
-        self.is_alone = False
+        self.run_size = RunSize()
         self.texts: dict[StageName, DumpFile] = {}
         self.protos: dict[StageName, DumpFile] = {}
         self.side_files: dict[str, DumpFile] = {}
@@ -72,8 +80,9 @@ def discover(inputs: Iterable[str | DumpFile]) -> Iterator[Inventory]:
             _name_hosts(compilations, name if len(per_input) + len(named) > 1 else None)
             inventory.compilations += compilations
         inventory.compilations += _Sorter(inventory, is_whole=False).sort(named)
-        if len(inventory.compilations) == 1:
-            inventory.compilations[0].is_alone = True
+        size = RunSize(len(inventory.compilations), len({compilation.host for compilation in inventory.compilations}))
+        for compilation in inventory.compilations:
+            compilation.run_size = size
         yield inventory
 
 

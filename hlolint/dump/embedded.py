@@ -14,6 +14,7 @@ MLIR_ADVICE = (
     "XLA_FLAGS=--xla_dump_to=xla_dump"
 )
 
+_MOST_FAILURES = 100
 _HEADER = re.compile(r"HloModule[ \t]+%?[\w.\-]+:?[ \t]*(?:,[ \t]*(?:[\w.\-]+[ \t]*=|\n)|\n|//|/\*|ENTRY\b|\Z)")
 _BARE_COMPUTATION = (
     r"(?:ENTRY\s+)?%?[\w.\-]+\s*(?:\([^\n]*\)\s*->[^\n]*?)?\{\s*(?://[^\n]*\s*)*(?:ROOT\s+)?%?[\w.\-]+\s*="
@@ -77,7 +78,7 @@ def read_modules(text: str, file: str) -> Iterator[TextModule | HloError]:
         start = _next_header(text, 0)
     elif start < 0:
         start = _bare_start(text)
-    line, counted = 1, 0
+    line, counted, failures = 1, 0, 0
     while start >= 0:
         line, counted = line + text.count("\n", counted, start), start
         following = _next_header(text, start + 1)
@@ -90,6 +91,9 @@ def read_modules(text: str, file: str) -> Iterator[TextModule | HloError]:
                 text, is_clean = text[:start] + _without_logging(text[start:], 0), True
                 continue
             yield error
+            if (failures := failures + 1) == _MOST_FAILURES:
+                yield HloError(f"{failures} modules in this file are broken, so the rest was not read", line=line)
+                return
         else:
             yield module
             if 0 <= following < end:  # a module nested in the header of this one

@@ -30,7 +30,7 @@ _HEADER = re.compile(rf"HloModule\s+%?({NAME})?:?")
 _TABLE_TITLE = re.compile(r"(?:FileNames|FunctionNames|FileLocations|StackFrames)\b(?=\s*(?:\d|F|S|%|ENTRY|$))")
 _TABLE_ROWS = re.compile(rf"(?:\s*\d+\s+(?:{STRING}|\{{[^{{}}]*\}}))*")
 _COMPUTATION = re.compile(rf"(ENTRY\s{SPACE})?%?({NAME}){SPACE}(?=[({{])")
-_PRINTED_COMPUTATION = re.compile(rf"(ENTRY )?%?({NAME})(?: \([^\n]*\) -> [^\n]*)? \{{(?=\n)")
+_PRINTED_COMPUTATION = re.compile(rf"(ENTRY )?%?({NAME})(?: \([^\n]*)? \{{(?=\n)")
 _PRINTED_LINE = re.compile(
     r"\n  (ROOT %|ROOT |%|)([-.0-9A-Z_a-z]+) = ([a-z][^ \n]*|\([^\n]*?\)) ([-0-9a-z]+)\("
     r"([^()\n]*(?:\)|(?<![a-z])\()[^\n]*)"  # an operand's shape may hold `(`, but a nested op needs the grammar
