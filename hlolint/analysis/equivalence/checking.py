@@ -1,0 +1,90 @@
+"""Decides whether a program can be checked, and on which stage, before anything heavy is loaded."""
+
+from collections.abc import Callable
+
+from hlolint.analysis.devices import DeviceGrid, device_grid
+from hlolint.analysis.equivalence.verdict import Limits, Verdict
+from hlolint.dump import Program
+from hlolint.hlo import Module
+from hlolint.interpret.cost import STEP, Cost, elements, estimate
+from hlolint.interpret.errors import CannotRun, OverBudget
+
+RUNS = 12
+"""The budget must cover this many runs of both stages, since a difference is only believed after more runs."""
+_COMPARING = 12
+"""Work for each output element on each device."""
+_COPIES = 8 * 6
+"""Bytes for each input and output element on each device, while results are compared."""
+
+Progress = Callable[[int, float], None]
+"""Told (trials so far, share of the budget spent)."""
+
+
+def check_program(
+    program: Program, limits: Limits, *, exact_needs: bool = False, progress: Progress | None = None
+) -> Verdict:
+    """With `exact_needs`, a program that is too large is measured in full, and examined for other obstacles."""
+    before = program.before
+    if before is None:
+        return Verdict("not-checked", "the dump lacks the program as it was before optimizations", _BOTH_STAGES)
+    if not program.last.is_partitioned or program.finished is False:
+        return Verdict("not-checked", "the dump lacks the compiled program", _BOTH_STAGES)
+    verdict = _check_stage(program, before, program.last, limits, exact_needs, progress)
+    if verdict.status == "not-checked" and not verdict.needs and program.partitioned not in (None, program.last):
+        # What stood in the way may be the backend's, and the partitioner's work can be checked without it.
+        earlier = _check_stage(program, before, program.partitioned or before, limits, exact_needs, progress)
+        if earlier.status != "not-checked":
+            return earlier._replace(reason=verdict.reason)
+        return earlier if earlier.needs else verdict
+    return verdict
+
+
+_BOTH_STAGES = "give the whole folder of a compilation that finished, with JAX's compilation cache off"
+
+
+def _check_stage(
+    program: Program, before: Module, compiled: Module, limits: Limits, exact_needs: bool, progress: Progress | None
+) -> Verdict:
+    try:
+        grid = _grid(before, compiled)
+        if exact_needs:
+            from hlolint.interpret.machine import prepare
+
+            for module in (before, compiled):
+                prepare(module, grid.devices)
+        allowed = min(limits.work // RUNS, limits.for_trials)
+        cost = _cost_of_trial(before, compiled, grid, None if exact_needs else allowed)
+        needs = Limits(cost.work * RUNS, cost.memory)
+        if cost.work > allowed or needs.memory > limits.memory:
+            return Verdict("not-checked", "it is too large for the budget", needs=needs)
+
+        from hlolint.analysis.equivalence.search import search
+
+        return search(program, before, compiled, grid, limits, progress)
+    except OverBudget as error:
+        return Verdict("not-checked", error.reason, needs=limits._replace(work=10 * limits.work))
+    except CannotRun as error:
+        return Verdict("not-checked", error.reason, error.remedy, error.detail)
+
+
+def _grid(before: Module, compiled: Module) -> DeviceGrid:
+    grids = device_grid(before), device_grid(compiled)
+    if grids[0].is_declared and grids[1].is_declared and grids[0] != grids[1]:
+        raise CannotRun("the compiled program is that of one slice among several")
+    return max(grids, key=lambda grid: (grid.is_declared, grid.devices))
+
+
+def _cost_of_trial(before: Module, compiled: Module, grid: DeviceGrid, give_up_at: int | None) -> Cost:
+    floor = (before.instruction_count + compiled.instruction_count + grid.devices) * STEP // 2
+    if give_up_at is not None and floor > give_up_at:
+        return Cost(floor, 0)
+    outputs = elements(before.entry.root.shape) * grid.devices
+    inputs = sum(elements(p.shape) for p in before.entry.parameters) * grid.replicas
+    inputs += sum(elements(p.shape) for p in compiled.entry.parameters) * grid.devices
+    work, memory = _COMPARING * (inputs + outputs), 0
+    for module, per_device in ((before, grid.replicas > 1), (compiled, True)):
+        if give_up_at is not None and work > give_up_at:
+            break
+        cost = estimate(module, grid.devices, per_device=per_device, give_up_at=give_up_at)
+        work, memory = work + cost.work, max(memory, cost.memory)
+    return Cost(work, memory + _COPIES * outputs + 16 * inputs)

@@ -1,0 +1,84 @@
+"""What a check may use, and what it finds."""
+
+from typing import Any, Literal, NamedTuple
+
+from hlolint.hlo import Instruction, Module
+
+_MOST_SHARES = 200
+"""The smallest share costs about as much as linting a small program does."""
+
+Number = bool | int | float | complex
+
+
+class Limits(NamedTuple):
+    work: int
+    memory: int
+    """Bytes."""
+    seed: int = 0
+    programs: int = 1
+    """How many programs share the work."""
+
+    @property
+    def for_trials(self) -> int:
+        """The rest is kept for confirming a difference and explaining it, which few programs need."""
+        return self.work // min(max(self.programs, 3), _MOST_SHARES)
+
+
+class Input(NamedTuple):
+    name: str
+    parameter: int
+    shape: str
+    values: Any
+    """A numpy array of the input's own type, with one row in front for each replica."""
+    is_index: bool
+
+
+class Culprit(NamedTuple):
+    """The first instruction that is seen to go wrong."""
+
+    original: Instruction
+    compiled: Instruction
+    siblings: tuple[Instruction, ...] = ()
+    """All that the compiler made of `original`."""
+
+
+class BrokenPass(NamedTuple):
+    name: str | None
+    """None where passes that were not dumped lie between the two stages."""
+    last_right: str
+    first_wrong: str
+
+
+class Difference(NamedTuple):
+    inputs: tuple[Input, ...]
+    outputs: tuple[Any, ...]
+    """All that the original program gives, like `Input.values`. None stands for a token."""
+    output: int
+    element: tuple[int, ...]
+    device: int
+    expected: Number
+    actual: Number
+    wrong_elements: int
+    culprit: Culprit
+    out_of_range: Instruction | None = None
+    """Where the inputs put an index out of range, if the difference was only seen with that."""
+    breach: tuple[str, Instruction] | None = None
+    """The rule of XLA's that the program itself breaks, and where."""
+    broken_pass: BrokenPass | None = None
+
+
+class Verdict(NamedTuple):
+    status: Literal["agrees", "differs", "not-checked"]
+    reason: str = ""
+    """Why it was not checked, or why an earlier stage than the last was."""
+    remedy: str = ""
+    detail: str = ""
+    compiled: Module | None = None
+    """The stage that was compared with the original."""
+    trials: int = 0
+    elements: int = 0
+    unsettled: int = 0
+    """Output elements that no trial could compare, since they were NaN or hung on a choice that XLA leaves open."""
+    difference: Difference | None = None
+    needs: Limits | None = None
+    """What it would take, if the limits were too low."""

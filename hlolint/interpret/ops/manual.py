@@ -1,0 +1,108 @@
+"""The borders of a manual region (`shard_map`), in the spellings of GSPMD and of Shardy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hlolint.analysis.devices import declared_sharding
+from hlolint.hlo import Instruction, Shape, Sharding
+from hlolint.interpret.errors import CannotRun, unsupported
+from hlolint.interpret.ops.table import custom_call
+from hlolint.interpret.structure import CUTS, JOINS, manual_computations, region_call
+from hlolint.interpret.tiles import merge, split, tile_number
+from hlolint.interpret.values import Array, Value, leaves, one_or_tuple, with_rows
+
+if TYPE_CHECKING:
+    from hlolint.interpret.machine import Machine
+
+
+def in_shardings(cut: Instruction) -> Sequence[Sharding | None]:
+    """One for each operand. Shardy has kept them on the cut, on the body's call, and on the operands."""
+    followers = [later for user in cut.users for later in (user, *user.users) if later.opcode == "call"]
+    for holder in (cut, *followers) if cut.target.startswith("xla.sdy") else ():
+        if shardings := holder.shardy_shardings("xla.sdy.in_shardings"):
+            return shardings
+    return [declared_sharding(operand) for operand in cut.operands]
+
+
+def _out_shardings(join: Instruction) -> Sequence[Sharding | None]:
+    for holder in (join, region_call(join)) if join.target.startswith("xla.sdy") else ():
+        if holder and (shardings := holder.shardy_shardings("xla.sdy.out_shardings")):
+            return shardings
+    return join.sharding.for_leaves(join.shape) if join.sharding else [None] * len(join.shape.leaves)
+
+
+def _places(
+    machine: Machine, whole: Shape, part: Shape, sharding: Sharding | None
+) -> tuple[list[int], list[tuple[tuple[int, ...], int]]]:
+    """The manual tiles on each dimension, and for each device: who it shares one whole with, and its tile."""
+    if sharding and (sharding.kind == "unreduced" or sharding.subgroup_size("unreduced") > 1):
+        raise unsupported("unreduced values at the border of a manual region")
+    counts = [size // local if local else 1 for size, local in zip(whole.dims, part.dims, strict=True)]
+    grid = machine.grid
+    if prod(counts) == 1:
+        return counts, [((device // grid.partitions, device), 0) for device in range(grid.devices)]
+    if (
+        not sharding
+        or len(sharding.tile_of) != grid.partitions
+        or any(sharding.tiles_on(a) % n for a, n in enumerate(counts))
+    ):
+        raise CannotRun("the dump does not say how a manual region splits its values")
+    # Manual axes come first on a dimension. Any others are left to the partitioner.
+    spans = [sharding.tiles_on(axis) // count for axis, count in enumerate(counts)]
+    places = []
+    for device in range(grid.devices):
+        replica, partition = divmod(device, grid.partitions)
+        at = sharding.tile_of[partition]
+        manual, rest = zip(*map(divmod, at, spans), strict=True)
+        places.append(((replica, *rest, *at[len(spans) :]), tile_number(manual, counts)))
+    return counts, places
+
+
+@custom_call(*CUTS)
+def _cut(machine: Machine, instruction: Instruction, *operands: Array) -> Value:
+    results = []
+    for x, operand, part, sharding in zip(
+        operands, instruction.operands, instruction.shape.leaves, in_shardings(instruction), strict=True
+    ):
+        if x is not None:
+            counts, places = _places(machine, operand.shape, part, sharding)
+            if prod(counts) > 1:
+                x = split(x, counts, part.dims)[np.arange(len(places)) % len(x), [tile for _, tile in places]]
+        results.append(x)
+    return one_or_tuple(instruction.shape, results)
+
+
+@custom_call(*JOINS)
+def _join(machine: Machine, instruction: Instruction, *operands: Value) -> Value:
+    parts = [leaf for operand in instruction.operands for leaf in operand.shape.leaves]
+    each = zip(leaves(operands), instruction.shape.leaves, parts, _out_shardings(instruction), strict=True)
+    results = [x if x is None else _join_array(machine, instruction, x, *rest) for x, *rest in each]
+    return one_or_tuple(instruction.shape, results)
+
+
+def _join_array(
+    machine: Machine, instruction: Instruction, x: Array, whole: Shape, part: Shape, sharding: Sharding | None
+) -> Array:
+    counts, places = _places(machine, whole, part, sharding)
+    numbers = {owners: number for number, owners in enumerate(sorted({owners for owners, _ in places}))}
+    holders = np.zeros((len(numbers), prod(counts)), int)
+    for device, (owners, tile) in enumerate(places):
+        holders[numbers[owners], tile] = device
+    copies = merge(with_rows(x, len(places))[holders], counts)
+    if instruction.computation in manual_computations(instruction.module):  # an outer region goes on
+        return copies[[numbers[owners] for owners, _ in places]]
+    copies = copies.reshape(machine.grid.replicas, -1, *whole.dims)
+    first = copies[:, :1]
+    if x.dtype.kind in "fc":
+        scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+        are_equal = np.allclose(copies, first, rtol=1e-9, atol=1e-9 * scale, equal_nan=True)
+    else:
+        are_equal = bool((copies == first).all())
+    if not are_equal:
+        machine.breaches[instruction] = "unequal-copies"
+    return first[:, 0] if len(first) == 1 else first[:, 0].repeat(machine.grid.partitions, 0)
