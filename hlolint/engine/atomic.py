@@ -14,8 +14,9 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
     """A stream that becomes `path` when the block ends well. Raises `UsageError` if it cannot be written."""
     try:
         mode = os.stat(path).st_mode if os.path.exists(path) else None
-        if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device has no old content, and must stay one
-            with open(path, "wb") as stream:
+        # A pipe or a device must stay one, and others may be writing to what /dev/stdout leads to.
+        if mode is not None and (not stat.S_ISREG(mode) or path.startswith(("/dev/std", "/dev/fd/"))):
+            with open(path, "ab") as stream:
                 yield stream
             return
         target = os.path.realpath(path)  # a link stays a link

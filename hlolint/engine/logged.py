@@ -28,7 +28,7 @@ def _is_explained(finding: Finding, logged: Finding, rules: Rules) -> bool:
     """Whether it only says that a compilation stopped, and the log says why."""
     rule = rules[finding.rule]
     is_bare_abort = finding.severity == "note" and rule.is_general and rule.effect == "abort"
-    return is_bare_abort and rules[logged.rule].effect != "other" and logged.at.module in (None, finding.at.module)
+    return is_bare_abort and rules[logged.rule].effect == "abort" and logged.at.module in (None, finding.at.module)
 
 
 def with_logged(programs: Unfolded, logged: Iterable[Finding], rules: Rules, settings: Settings) -> Unfolded:

@@ -26,6 +26,8 @@ _BY_SUFFIX = {
 def destination(output: str) -> tuple[str, str]:
     """The format and the path of `FILE` or `FORMAT:FILE`."""
     name, _, path = output.partition(":")
+    if "-" in (output, path):
+        raise UsageError("--output writes files; --format chooses what goes to standard output")
     if name in FORMATS and path:
         return name, path
     for suffix in sorted(_BY_SUFFIX, key=len, reverse=True):

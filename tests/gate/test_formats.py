@@ -165,6 +165,7 @@ def test_outputs_take_their_format_from_the_suffix_and_leave_the_terminal_report
     ("arguments", "message"),
     [
         (("-o", "a.csv"), "its suffix names no format"),
+        (("-o", "json:-"), "--format chooses"),
         (("-o", "json:dump"), "is a folder"),
         (("-o", "b.json", "--baseline", "./b.json"), "already reads or writes"),
         (("-o", "b.json", "--write-baseline", "b.json"), "already reads or writes"),
