@@ -1,0 +1,95 @@
+"""A module's collectives in the order in which it runs them, in a form that compares across modules."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from hlolint.analysis.collectives import Collective
+from hlolint.analysis.holders import collective_sites
+from hlolint.analysis.loops import trip_count
+from hlolint.analysis.replication.exchanges import reducer_of
+from hlolint.hlo import Computation, DeviceGroups, Instruction, Module
+from hlolint.hlo.opcodes import CONTROL_FLOW
+from hlolint.units import format_ids
+
+_MOST_STEPS = 100_000
+
+
+class Exchange(NamedTuple):
+    """One operand of one collective. Names and channels are left out, since they say nothing of what is sent."""
+
+    kind: str
+    shape: str
+    groups: Hashable
+    detail: str
+    """Its reducer and its dimension."""
+    trips: tuple[int | None, ...]
+    """Of the loops around it, outermost first."""
+
+
+class Step(NamedTuple):
+    exchange: Exchange
+    inputs: int
+    """A bit for each input of its computation that the operand depends on. It tells equal shapes apart."""
+    collective: Collective
+
+
+def steps_of(module: Module) -> Iterator[Step]:
+    sites = collective_sites(module)
+    in_order = {c: [i for i in c.instructions if i in wanted] for c, wanted in ((c, set(s)) for c, s in sites.items())}
+    inputs: dict[Computation, dict[Instruction, int]] = {}
+    pending: list[tuple[Instruction, tuple[int | None, ...]]] = [(i, ()) for i in in_order.get(module.entry, [])[::-1]]
+    for _ in range(_MOST_STEPS):
+        if not pending:
+            return
+        site, trips = pending.pop()
+        if site.opcode in CONTROL_FLOW:
+            inner = (*trips, trip_count(site)) if site.opcode == "while" else trips
+            pending += [(i, inner) for callee in site.callees for i in in_order.get(callee, ())][::-1]
+            continue
+        if site.computation not in inputs:
+            inputs[site.computation] = _inputs(site.computation)
+        collective = Collective(site)
+        detail = " ".join(filter(None, (reducer_of(site), *(f"on dimension {axis}" for axis in site.dimensions))))
+        for operand in site.operands:
+            exchange = Exchange(collective.kind, str(operand.shape), _groups_key(collective), detail, trips)
+            yield Step(exchange, inputs[site.computation][operand], collective)
+
+
+def _inputs(computation: Computation) -> dict[Instruction, int]:
+    bits: dict[Instruction, int] = {}
+    for instruction in computation.instructions:
+        operands, found = instruction.operands, 0
+        if instruction.opcode == "parameter":
+            found = 1 << instruction.parameter_number % 4096
+        elif instruction.opcode == "get-tuple-element" and operands:
+            source, index = operands[0], instruction.tuple_index
+            if source.opcode == "parameter":
+                found = 1 << index % 4096
+            elif source.opcode != "while" and len(source.operands) == len(source.shape.elements) > index >= 0:
+                found = bits[source.operands[index]]  # a tuple, or a combined collective
+            else:
+                found = bits[source]
+        else:
+            for operand in operands:
+                found |= bits[operand]
+        bits[instruction] = found
+    return bits
+
+
+def _groups_key(collective: Collective) -> Hashable:
+    """The order in which groups are listed does not matter, nor that of an all-reduce's members."""
+    groups = collective.groups
+    if collective.kind == "collective-permute":
+        return tuple(sorted(groups.members))
+    if groups.factors is None or (collective.kind == "all-reduce" and len(groups.factors) > 1):
+        members = sorted(sorted(group) if collective.kind == "all-reduce" else list(group) for group in groups.members)
+        groups = DeviceGroups.of(members)
+    return groups.members if groups.factors is None else (groups.order.count, groups.factors)
+
+
+def describe(step: Step) -> str:
+    """Such as `all-gather of f32[8] over {0,1},{2,3}`."""
+    exchange, groups = step.exchange, step.collective.groups
+    first = [groups.order.pick([(groups.size, 1)]).ids] if groups.factors is not None else groups.members[:4]
+    listed = ",".join(f"{{{format_ids(group, 8)}}}" for group in first) + ",..." * (groups.count > len(first))
+    return f"{exchange.kind} of {exchange.shape} over {listed}"

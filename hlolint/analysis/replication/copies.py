@@ -1,0 +1,187 @@
+"""Sums that the partitioner made, and to which several devices bring the same data.
+
+Equal terms alone prove nothing: the shards of a broadcast are equal, and their sum is right. They are a fault where the
+sum only puts pieces together, each device's own among zeros, or where the program repeats no data.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hlolint.analysis.replication.exchanges import partners, reducer_of
+from hlolint.analysis.replication.flow import RESHAPES, Value, shape_of
+from hlolint.analysis.replication.questions import Replication
+from hlolint.analysis.replication.spread import join_all
+from hlolint.analysis.replication.tables import Table, group_of, has_equal_pair
+from hlolint.hlo import DeviceGroups, Instruction, Module
+from hlolint.hlo.opcodes import ELEMENTWISE
+
+SUMS = ("all-reduce", "all-reduce-start", "reduce-scatter")
+_USERS_SUM = re.compile(r"psum|pmean|all_reduce|reduce_scatter|cross_replica")
+_ADDS_TERMS = re.compile(r"reduce|dot|conv_|scatter|sum|einsum|transpose|add")
+_PICKS = re.compile(r"gather|slice|concatenate|pad|squeeze")
+_REPEATS = ("concatenate", "pad", "gather", "scatter", "dynamic-update-slice", "reduce-window", "iota")
+_MOST_PIECES = 256
+
+
+class Copies(NamedTuple):
+    collective: Instruction
+    groups: DeviceGroups
+    devices: list[int]
+    """Members of one group that bring the same data. Empty if the dump lacks what it takes to tell."""
+    piece: Instruction | None = None
+    """The op that puts their piece in place."""
+
+
+def summed_copies(replication: Replication, before: Module | None) -> Iterator[Copies]:
+    module, flow = replication.module, replication.flow
+    users_sums = before.find(*SUMS) if before else []
+    users_groups = {partners(instruction) for instruction in users_sums}
+    has_no_repeats = before is not None and not _repeats_data(before)
+    for collective in module.find(*SUMS):
+        for frame in flow.frames_of(collective.computation)[:1]:
+            for operand in flow.operands((frame, collective, ())):
+                placings = _placings(replication, operand)
+                if not placings and not has_no_repeats:
+                    continue
+                groups = partners(collective)
+                if not groups or groups.size < 2 or reducer_of(collective) != "add":
+                    continue
+                if not _is_partitioners(collective, before, groups in users_groups):
+                    continue
+                is_join = _is_join(collective, placings)
+                if (is_join or has_no_repeats) and (
+                    found := _copies(replication, collective, groups, operand, placings if is_join else [])
+                ):
+                    yield found
+                    break
+
+
+def _primitive(instruction: Instruction) -> str:
+    return re.sub(r"\[.*", "", instruction.op_name).rpartition("/")[2]
+
+
+def _is_partitioners(collective: Instruction, before: Module | None, user_sums_alike: bool) -> bool:
+    if before is not None and not user_sums_alike:
+        return not _USERS_SUM.search(_primitive(collective))  # a custom partitioning rule brings its own
+    # A combined all-reduce has the marks of only one of its parts.
+    if len(collective.operands) > 1 or _USERS_SUM.search(_primitive(collective)):
+        return False
+    return collective.frontend_attributes.get("is_spmd_generated") == "true" or bool(
+        _PICKS.search(_primitive(collective))
+    )
+
+
+def _is_join(collective: Instruction, placings: list[Value]) -> bool:
+    """A sum in the user's program can look like one, once each device is left with a single term."""
+    if not placings or _ADDS_TERMS.search(primitive := _primitive(collective)):
+        return False
+    return placings[0][1].opcode != "select" or bool(_PICKS.search(primitive))
+
+
+def _is_zero(replication: Replication, value: Value) -> bool:
+    if value[1].opcode not in ("broadcast", "constant"):
+        return False
+    exact = replication.indices.exact(value)
+    return exact is not None and exact.values == (0,)
+
+
+def _placings(replication: Replication, value: Value) -> list[Value]:
+    """The ops that put data among zeros, if that is all the value is."""
+    flow, pending = replication.flow, [value]
+    placings: list[Value] = []
+    for _ in range(_MOST_PIECES):
+        if not pending:
+            return placings
+        value = flow.behind(pending.pop())
+        opcode, count = value[1].opcode, len(value[1].operands)
+        if opcode == "dynamic-update-slice" and count > 2:
+            placings.append(value)
+            pending.append(flow.operand(value, 0))
+        elif opcode == "add" and count == 2:
+            pending += flow.operands(value)
+        elif opcode == "select" and count == 3 and any(_is_zero(replication, o) for o in flow.operands(value)[1:]):
+            placings.append(value)
+        elif not _is_zero(replication, value):
+            break
+    return []
+
+
+def _steering(replication: Replication, placing: Value) -> list[Value]:
+    operands = replication.flow.operands(placing)
+    return operands[:1] if placing[1].opcode == "select" else operands[2:]
+
+
+def _copies(
+    replication: Replication, collective: Instruction, groups: DeviceGroups, operand: Value, placings: list[Value]
+) -> Copies | None:
+    steering = [value for placing in placings for value in _steering(replication, placing)]
+    indices = replication.indices
+    if any(map(indices.needs_elided_constant, steering)):
+        return Copies(collective, groups, [])
+    places = join_all(known.may for known in map(indices.of, steering) if known)
+    if not has_equal_pair(places, groups):
+        return None
+    if placings and all(replication.spread(value).may.is_uniform for value in steering):
+        return None  # no join: each device's id would say where its piece goes
+    labels = replication.spread(operand).may
+    if not has_equal_pair(labels, groups):
+        return None
+    for group in (group_of(groups, 0),) if labels.is_symbolic else groups.members:
+        for devices in _alike(labels, group):
+            if _holds_data(replication, operand, devices[0]):
+                return Copies(collective, groups, devices, placings[-1][1] if placings else None)
+    return None
+
+
+def _alike(labels: Table, group: Sequence[int]) -> list[list[int]]:
+    by_label: dict[int, list[int]] = {}
+    for device in group:
+        by_label.setdefault(labels.at(device), []).append(device)
+    return [devices for devices in by_label.values() if len(devices) > 1]
+
+
+def _holds_data(replication: Replication, value: Value, device: int) -> bool:
+    """False where a mask may have left this device only zeros, which is how the partitioner leaves copies out."""
+    flow, pending, seen = replication.flow, [value], {value}
+    while pending:
+        value = flow.behind(pending.pop(), RESHAPES | {"slice", "broadcast", "pad"})
+        opcode, operands = value[1].opcode, flow.operands(value)
+        exact = [replication.indices.exact(operand) for operand in operands] if opcode in ELEMENTWISE else []
+        if opcode in ("dynamic-update-slice", "add", "concatenate"):
+            following = operands[:2] if opcode == "dynamic-update-slice" else operands
+        elif opcode == "dynamic-slice":
+            following = operands[:1]
+        elif opcode == "select" and len(operands) == 3:
+            is_open = exact[0] is None and _is_open(replication, operands[0], device)
+            following = [operands[1 if exact[0].at(device) else 2]] if exact[0] else operands[1:] * is_open
+        elif opcode in ("multiply", "and") and any(table and not table.at(device) for table in exact):
+            following = []
+        elif opcode == "collective-permute":
+            following = operands[:1] * any(target == device for _, target in value[1].source_target_pairs)
+        elif replication.spread(value).has_data and shape_of(value).size:
+            return True
+        else:
+            following = []
+        pending += [operand for operand in following if operand not in seen]
+        seen.update(following)
+    return False
+
+
+def _is_open(replication: Replication, mask: Value, device: int) -> bool:
+    """A mask that data decides lets something through. One that hides padding leaves the first shard's start."""
+    spread = replication.spread(mask)
+    return spread.has_data or spread.may.at(device) == spread.may.at(0)
+
+
+def _repeats_data(before: Module) -> bool:
+    """Whether different places of one array may hold the same data. Scaling by a constant does not do that."""
+    if before.instruction_count > 1000 or any(opcode in before.by_opcode for opcode in _REPEATS):
+        return True
+    if any(constant.shape.size > 1 for constant in before.find("constant")):
+        return True
+    return not all(
+        user.opcode in ELEMENTWISE and user.opcode != "select" and any(o.opcode != "broadcast" for o in user.operands)
+        for broadcast in before.find("broadcast")
+        for user in broadcast.users
+    )

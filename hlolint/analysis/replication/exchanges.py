@@ -1,0 +1,63 @@
+"""Who exchanges data with whom in a collective."""
+
+from functools import lru_cache
+
+from hlolint.analysis.collectives import Collective
+from hlolint.analysis.devices import device_grid
+from hlolint.analysis.replication.tables import Table, classes
+from hlolint.hlo import DeviceGroups, Instruction
+
+NOTHING_RECEIVED = -1
+
+
+def partners(collective: Instruction) -> DeviceGroups | None:
+    """Groups that hold each device once; for a permute, the devices that its pairs link. None if they are invalid."""
+    resolved = Collective(collective)
+    count = device_grid(collective.module).devices
+    if resolved.kind == "collective-permute":
+        return _circles(resolved.groups, count)
+    return _completed(resolved.groups, count, resolved.kind == "collective-broadcast")
+
+
+@lru_cache(maxsize=256)
+def _completed(groups: DeviceGroups, count: int, may_omit: bool) -> DeviceGroups | None:
+    if groups.factors is not None and groups.order.count == count:
+        return groups
+    listed = set(groups.order.ids)
+    omitted = [(device,) for device in range(count) if device not in listed]
+    if len(listed) != groups.order.count or len(listed) + len(omitted) != count or not all(groups.members):
+        return None
+    return DeviceGroups.of([*groups.members, *omitted]) if may_omit or not omitted else None
+
+
+@lru_cache(maxsize=64)
+def _circles(pairs: DeviceGroups, count: int) -> DeviceGroups | None:
+    if not all(0 <= device < count for device in pairs.order.ids):
+        return None
+    circle_of = [[device] for device in range(count)]
+    for source, target in pairs.members:
+        small, large = sorted((circle_of[source], circle_of[target]), key=len)
+        if small is not large:
+            large += small
+            for device in small:
+                circle_of[device] = large
+    return DeviceGroups.of(sorted(sorted(circle) for device, circle in enumerate(circle_of) if circle[0] == device))
+
+
+@lru_cache(maxsize=64)
+def permuted(labels: Table, pairs: DeviceGroups, count: int) -> Table:
+    """The labelling after a permute. Devices that receive nothing hold zeros, and so share a label."""
+    received = [NOTHING_RECEIVED] * count
+    for source, target in pairs.members:
+        received[target] = labels.at(source)
+    return classes(Table([(count, 1)], received))
+
+
+def reducer_of(instruction: Instruction) -> str:
+    """The opcode that a reduction applies, such as `add`. Empty if it has none."""
+    if not instruction.callees:
+        return ""
+    root = instruction.callees[0].root
+    while root.opcode in ("custom-call", "copy", "convert") and root.operands:
+        root = root.operands[0]
+    return root.opcode

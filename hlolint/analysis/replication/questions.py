@@ -1,0 +1,148 @@
+"""What rules ask of the analysis."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from hlolint.analysis.devices import device_grid
+from hlolint.analysis.replication.exchanges import reducer_of
+from hlolint.analysis.replication.flow import Value, flow_of, shape_of
+from hlolint.analysis.replication.indices import indices_of
+from hlolint.analysis.replication.solver import Solver
+from hlolint.analysis.replication.spread import Spread
+from hlolint.analysis.replication.tables import Pair, Table, differing_pair
+from hlolint.hlo import DeviceGroups, Instruction, Module
+
+_PMAP_MODULE = re.compile(r"pmap_|jit_(?:_fun|call_wrapped)\b")  # JAX's own names for a pmap's program
+_LINEAR = frozenset(("add", "subtract", "negate", "multiply", "divide", "convert", "reshape", "bitcast", "transpose"))
+_MOST_SUMS = 32
+
+
+class Difference(NamedTuple):
+    """Proof that two members of one group hold different data."""
+
+    pair: Pair
+    labels: Table
+    origins: list[Instruction]
+    """Where the difference starts: a `partition-id`, an argument, a cut or a collective."""
+    presumed: list[Instruction]
+    """If any, the proof holds only if these arguments differ. Those of a pmap are often copies of one value."""
+
+
+Verdict = Difference | Literal["same", "undecided"]
+
+
+class Replication:
+    def __init__(self, module: Module, before: Module | None) -> None:
+        self.module = module
+        self.flow = flow_of(module)
+        self.indices = indices_of(module)
+        self._before = before
+        self._solver = Solver(module, before)
+        self._scoped: dict[DeviceGroups, Solver] = {}
+
+    def spread(self, value: Value) -> Spread:
+        return self._solver.of(value)
+
+    def compare(self, value: Value, groups: DeviceGroups, among: Table | None = None) -> Verdict:
+        """Whether the members of each group agree on the value. `among` is true for the devices that count."""
+        # Most values agree, and a walk that stops at the first collective over these groups shows it quickly.
+        if groups not in self._scoped:
+            self._scoped[groups] = Solver(self.module, self._before, groups)
+        if not differing_pair(self._scoped[groups].of(value).may, groups, among):
+            return "same"
+        spread = self.spread(value)
+        pair = differing_pair(spread.must, groups, among)
+        if pair is None or spread.may.at(pair[0]) == spread.may.at(pair[1]):
+            return "undecided" if differing_pair(spread.may, groups, among) else "same"
+        origins = self._origins(value, groups)
+        return Difference(pair, spread.must, [self._culprit(origin) for origin in origins], self._presumed(origins))
+
+    def _differing_reads(self, value: Value, groups: DeviceGroups) -> list[Value]:
+        spreads = self._solver.spreads
+        return [read for read in self._solver.reads[value] if differing_pair(spreads[read].must, groups)]
+
+    def _origins(self, value: Value, groups: DeviceGroups) -> list[Value]:
+        reached = _reach([value], lambda later: self._differing_reads(later, groups))
+        return [found for found in reached if not self._differing_reads(found, groups)] or [value]
+
+    def _culprit(self, origin: Value) -> Instruction:
+        """The id or the argument behind it, where there is one."""
+        for value in (origin, *self._solver.reads[origin]):
+            known = self.indices.of(value)
+            if known and known.origin:
+                return known.origin
+        reads = self._solver.reads[origin]
+        is_cut_argument = origin[1].opcode == "custom-call" and reads and reads[0][1].opcode == "parameter"
+        return reads[0][1] if is_cut_argument and reads[0][0].parent is None else origin[1]
+
+    def _arguments(self, values: Iterable[Value]) -> set[Instruction]:
+        reached = _reach(values, self._solver.reads.__getitem__)
+        return {value[1] for value in reached if value[1].opcode == "parameter" and value[0].parent is None}
+
+    def _presumed(self, origins: list[Value]) -> list[Instruction]:
+        if device_grid(self.module).replicas == 1 and not _PMAP_MODULE.match(self.module.name):
+            return []
+        culprits = {self._culprit(origin) for origin in origins}
+        if any(culprit.opcode != "parameter" for culprit in culprits):
+            return []
+        # Something differs between the devices, or the program would have no use for them, nor for its collectives.
+        if any(needed and needed <= culprits for needed in self._sets_that_differ):
+            return []
+        return sorted(culprits, key=lambda parameter: parameter.parameter_number)
+
+    @cached_property
+    def _sets_that_differ(self) -> list[set[Instruction]]:
+        """Sets of arguments in each of which one at least must differ between devices."""
+        sets = [set(self.module.entry.parameters)]
+        for collective in self.module.find("all-reduce", "all-reduce-start", "all-gather", "reduce-scatter")[
+            :_MOST_SUMS
+        ]:
+            for frame in self.flow.frames_of(collective.computation)[:1]:
+                operands = self.flow.operands((frame, collective, ()))
+                for operand in operands:
+                    self.spread(operand)
+                sets.append(self._arguments(operands))
+        return sets
+
+    def partial_sum(self, value: Value, groups: DeviceGroups) -> Instruction | None:
+        """The op that sums only each device's own terms, if adding up the members' values would complete it."""
+
+        def linear_reads(later: Value) -> list[Value]:
+            reads, instruction = self._differing_reads(later, groups), later[1]
+            if instruction.opcode in ("multiply", "divide") and len(reads) > 1:
+                return []
+            return reads if instruction.opcode in _LINEAR or _is_sum(instruction, "all-reduce") else []
+
+        self.spread(value)
+        for found in _reach([value], linear_reads):
+            reads = self._differing_reads(found, groups)
+            if found[1].opcode == "dot" and len(reads) == 2:
+                return found[1]
+            if _is_sum(found[1], "reduce") and reads and shape_of(found).size == 1:
+                return found[1]
+        return None
+
+
+def _is_sum(instruction: Instruction, opcode: str) -> bool:
+    return instruction.opcode == opcode and reducer_of(instruction) == "add"
+
+
+def _reach(starts: Iterable[Value], following: Callable[[Value], Iterable[Value]]) -> list[Value]:
+    """Nearest first."""
+    reached = list(starts)
+    seen = set(reached)
+    for value in reached:
+        for other in following(value):
+            if other not in seen:
+                seen.add(other)
+                reached.append(other)
+    return reached
+
+
+def replication_of(module: Module, before: Module | None = None) -> Replication:
+    """`before` is the compiler's input, which has the arguments' shardings where a final module has lost them."""
+    if Replication not in module.facts:
+        module.facts[Replication] = Replication(module, before)
+    return module.facts[Replication]  # type: ignore[no-any-return]

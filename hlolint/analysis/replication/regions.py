@@ -1,0 +1,224 @@
+"""What shardings say about devices: at the entry, and at the borders of manual regions such as `shard_map`."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from hlolint.analysis.devices import DeviceGrid, declared_sharding, device_grid
+from hlolint.analysis.replication.flow import Frame, Value
+from hlolint.analysis.replication.tables import (
+    ALIKE,
+    Table,
+    classes,
+    coordinate,
+    differing_pair,
+    group_labels,
+    groups_along,
+    join,
+    pool,
+)
+from hlolint.hlo import DeviceGroups, Instruction, Mesh, Module, Shape, Sharding
+from hlolint.hlo.devices import AxisRef, DeviceOrder, Factor, unused_factors
+from hlolint.hlo.groups import resolve_groups
+
+CUTS = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
+JOINS = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
+_SHARDY_BODY = "xla.sdy.manual_computation_body"  # the name by which Shardy itself finds its regions
+
+
+class Border(NamedTuple):
+    """Where one array enters or leaves a manual region."""
+
+    outer: Sharding
+    """How the whole array is split."""
+    manual: DeviceGroups
+    """The devices that run the region on parts of one array."""
+
+
+def leaf_of(sharding: Sharding | None, shape: Shape, path: tuple[int, ...]) -> Sharding | None:
+    if sharding is None or sharding.kind != "tuple":
+        return sharding
+    number = path[0] if len(path) == 1 and len(shape.elements) == len(shape.leaves) else None
+    if number is None:
+        number = next((n for n, (index, _) in enumerate(shape.indexed_leaves()) if index == path), -1)
+    return sharding.elements[number] if 0 <= number < len(sharding.elements) else None
+
+
+def _positions(sharding: Sharding, *kinds: str) -> list[Factor]:
+    """The digits of a place in the sharding's device grid that are of these kinds; `tile` is a dimension's."""
+    grid = [*(("tile", size) for size in sharding.tiles), *sharding.subgroups]
+    stride, found = prod(size for _, size in grid), []
+    for kind, size in grid:
+        stride //= size
+        if kind in kinds and size > 1:
+            found.append((size, stride))
+    return found
+
+
+def _groups(order: DeviceOrder | None, inside: Sequence[Factor], grid: DeviceGrid) -> DeviceGroups | None:
+    if order is None or order.count != grid.partitions or (outside := unused_factors(inside, order.count)) is None:
+        return None
+    if order.factors is None and sorted(order.ids) != list(range(order.count)):
+        return None
+    groups = DeviceGroups(order.pick([*outside, *inside]), prod(size for size, _ in inside))
+    return resolve_groups(groups, "cross-partition", grid.replicas, grid.partitions)
+
+
+def _all_partitions(grid: DeviceGrid) -> DeviceGroups:
+    return groups_along([(grid.partitions, 1)], grid.devices)
+
+
+@lru_cache(maxsize=256)
+def copy_groups(sharding: Sharding, grid: DeviceGrid) -> DeviceGroups | None:
+    """The devices that it declares to hold the same data. None if it does not tell."""
+    if sharding.kind == "replicated":
+        return _all_partitions(grid)
+    if sharding.kind in ("manual", "unreduced"):
+        return groups_along([], grid.devices)
+    return _groups(sharding.order, _positions(sharding, "replicated"), grid)
+
+
+@lru_cache(maxsize=256)
+def piece_labels(sharding: Sharding, grid: DeviceGrid) -> Table | None:
+    """Tells apart the devices of one replica that hold different pieces."""
+    copies = copy_groups(sharding, grid)
+    if copies is None or grid.replicas == 1:
+        return group_labels(copies) if copies else None
+    return pool(group_labels(copies), groups_along([(grid.replicas, grid.partitions)], grid.devices))
+
+
+@lru_cache(maxsize=256)
+def _manual_groups(sharding: Sharding, grid: DeviceGrid) -> DeviceGroups | None:
+    if sharding.kind == "manual":
+        return _all_partitions(grid)
+    return _groups(sharding.order, _positions(sharding, "manual"), grid)
+
+
+def _sharding_of(instruction: Instruction, path: tuple[int, ...] = ()) -> Sharding | None:
+    """Text may leave out a `get-tuple-element`, and its sharding with it."""
+    while instruction.sharding is None and instruction.opcode == "get-tuple-element" and instruction.operands:
+        instruction, path = instruction.operands[0], (instruction.tuple_index, *path)
+    return leaf_of(instruction.sharding, instruction.shape, path)
+
+
+def crossing_operand(border: Value) -> Instruction | None:
+    """The array that goes into this part of a cut or a join."""
+    _, instruction, path = border
+    number = path[0] if path else 0
+    return instruction.operands[number] if len(path) < 2 and 0 <= number < len(instruction.operands) else None
+
+
+def border_of(value: Value) -> Border | None:
+    _, instruction, path = value
+    grid, operand, is_cut = device_grid(instruction.module), crossing_operand(value), instruction.target in CUTS
+    if operand is None:
+        return None
+    listed = instruction.shardy_shardings("xla.sdy.in_shardings" if is_cut else "xla.sdy.out_shardings")
+    if listed:
+        outer = listed[path[0] if path else 0] if len(listed) == len(instruction.operands) else None
+        names = instruction.frontend_attributes.get("xla.sdy.manual_axes", "")
+        manual = outer and outer.mesh and _named_groups(outer.mesh, names, grid)
+    else:
+        own, operands = _sharding_of(instruction, path), _sharding_of(operand)
+        inner, outer = (own, operands) if is_cut else (operands, own)
+        manual = inner and _manual_groups(inner, grid)
+    return Border(outer, manual) if outer and manual else None
+
+
+@lru_cache(maxsize=256)
+def _named_groups(mesh: Mesh, names: str, grid: DeviceGrid) -> DeviceGroups | None:
+    manual = re.findall(r'"([^"]*)"', names)
+    return _groups(mesh.order, [mesh.axis(name).factor for name, _ in mesh.axes if name in manual], grid)
+
+
+def _within(labels: Table, groups: DeviceGroups) -> Table:
+    """Keeps only what the labels tell apart inside each group, and by the members' places."""
+    if groups.count == 1:
+        return labels
+    if groups.factors is not None:
+        others = unused_factors(groups.factors, groups.order.count) or []
+        return pool(labels, groups_along(others, groups.order.count))
+    return pool(labels, DeviceGroups.of(list(zip(*groups.members, strict=True))))
+
+
+@lru_cache(maxsize=256)
+def cut_labels(border: Border, grid: DeviceGrid) -> Table | None:
+    """Tells apart the devices to which a cut gives different pieces. Axes that are left to the compiler do not."""
+    pieces = piece_labels(border.outer, grid)
+    return pieces and _within(pieces, border.manual)
+
+
+@lru_cache(maxsize=256)
+def claimed_copies(border: Border, grid: DeviceGrid) -> DeviceGroups | None:
+    """The devices that a join takes to hold the same data."""
+    pieces = cut_labels(border, grid)
+    if pieces is None:
+        return None
+    labels = join(group_labels(border.manual), pieces)
+    if labels.is_symbolic:
+        return groups_along(unused_factors(labels.digits, grid.devices) or [], grid.devices)
+    members: dict[int, list[int]] = {}
+    for device in range(grid.devices):
+        members.setdefault(labels.at(device), []).append(device)
+    return DeviceGroups.of(list(members.values()))
+
+
+def is_nested(cut: Value) -> bool:
+    """Whether the cut lies in another manual region."""
+    operand = crossing_operand(cut)
+    if operand and (sharding := _sharding_of(operand)) and sharding.is_manual:
+        return True
+    frame: Frame | None = cut[0]
+    while frame and not frame.computation.name.startswith(_SHARDY_BODY):
+        frame = frame.parent
+    return frame is not None
+
+
+def tile_numbers(sharding: Sharding, grid: DeviceGrid) -> Table | None:
+    """Each device's tile, counted in row-major order."""
+    order = sharding.order
+    if order is None or order.count != grid.partitions:
+        return None
+    tiles = order.pick(_positions(sharding, "tile"))
+    if not tiles.is_explicit and len(tiles.factors or ()) < 2:
+        return coordinate(tiles.factors or ())
+    per_tile = order.count // sharding.tile_count
+    places = {device: place // per_tile for place, device in enumerate(order.ids)}
+    return Table([(order.count, 1)], [places.get(device, 0) for device in range(order.count)])
+
+
+def input_labels(parameter: Value, before: Module | None) -> Table | None:
+    """Tells apart the partitions that get different pieces of an argument. None if the dump does not say."""
+    _, instruction, path = parameter
+    module, number = instruction.module, instruction.parameter_number
+    grid = device_grid(module)
+    if not module.is_partitioned or grid.partitions == 1:
+        return ALIKE
+    sharding = instruction.sharding
+    originals = before.entry.parameters if before else []
+    if sharding is None and len(originals) == len(module.entry.parameters) and 0 <= number < len(originals):
+        original = originals[number]
+        sharding = declared_sharding(original)
+        if sharding is None and original.shape.is_array and original.shape.size:
+            # The compiler chose the sharding. The two shapes show it only if it splits nothing, or everything.
+            if original.shape == instruction.shape and 1 not in original.shape.dims:
+                return ALIKE
+            if original.shape.size == instruction.shape.size * grid.partitions:
+                return coordinate([(grid.partitions, 1)])
+    if sharding is None and 0 <= number < len(module.placement.parameter_shardings):
+        sharding = module.placement.parameter_shardings[number]
+    leaf = leaf_of(sharding, instruction.shape, path)
+    return piece_labels(leaf, grid) if leaf else None
+
+
+def axes_within(mesh: Mesh, labels: Table, groups: DeviceGroups) -> list[AxisRef]:
+    """The mesh axes that run inside the groups, and along which the labels differ."""
+    grid = DeviceGrid(1, groups.order.count, is_declared=True)
+    found = []
+    for axis in (mesh.axis(name) for name, size in mesh.axes if size > 1):
+        along = _groups(mesh.order, [axis.factor], grid)
+        if along and not differing_pair(group_labels(groups), along) and differing_pair(classes(labels), along):
+            found.append(axis)
+    return found

@@ -1,0 +1,112 @@
+"""What is known of one array across devices, and how that combines.
+
+Two labellings bracket the truth. Sameness is plain: equal operands give equal results. A proof of difference is more
+fragile, since ops can undo one: a ring of permutes adds up to the same sum everywhere, and a slice can leave out the
+part that differs. The other fields say when to give such a proof up.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from hlolint.analysis.replication.tables import ALIKE, Table, join, pool
+from hlolint.hlo import DeviceGroups
+
+
+class Spread(NamedTuple):
+    may: Table = ALIKE
+    """Devices that share a label hold the same data, whatever the inputs."""
+    must: Table = ALIKE
+    """Devices with different labels hold different data, unless the inputs happen to make it equal."""
+    has_data: bool = False
+    """Whether the program's inputs reach it. If not, no choice of inputs can help to show a difference."""
+    is_local: bool = False
+    """Whether it differs through each device's own data, and not only through its id."""
+    is_varied: bool = False
+    """Whether different parts of the array hold different data, unlike a broadcast's."""
+    is_patchy: bool = False
+    """Whether the difference may be confined to a part of the array."""
+    is_received: bool = False
+    """Whether some of it came from another device."""
+    move: Hashable = None
+    """The last step that gave devices each other's data: a permute, or a slice that the id picks."""
+    circles: frozenset[DeviceGroups] = frozenset()
+    """The devices among which such steps have moved it."""
+
+
+SAME = Spread()
+
+
+def join_all(labellings: Iterable[Table]) -> Table:
+    joined = ALIKE
+    for labels in labellings:
+        joined = join(joined, labels)
+    return joined
+
+
+def settled(spread: Spread) -> Spread:
+    """A value that is the same everywhere needs no history."""
+    if spread.may.digits:
+        return spread
+    return Spread(has_data=spread.has_data, is_varied=spread.is_varied, is_received=spread.is_received)
+
+
+def unproved(spread: Spread) -> Spread:
+    return spread._replace(must=ALIKE)
+
+
+def moved(spread: Spread, step: Hashable, circles: DeviceGroups) -> Spread:
+    return settled(spread._replace(move=step, circles=spread.circles | {circles}))
+
+
+def combined(operands: Sequence[Spread], step: Hashable, *, accumulates: bool = True) -> Spread:
+    """The result of an op that depends on all of each operand. One that `accumulates` can complete a ring."""
+    if len(operands) == 1:
+        return operands[0]
+    has_data = any(spread.has_data for spread in operands)
+    is_varied = any(spread.is_varied for spread in operands)
+    is_received = any(spread.is_received for spread in operands)
+    varying = [spread for spread in operands if spread.may.digits]
+    if len(varying) < 2:
+        return (varying[0] if varying else SAME)._replace(
+            has_data=has_data, is_varied=is_varied, is_received=is_received
+        )
+    must = join_all(spread.must for spread in varying)
+    moves = {spread.move for spread in varying}
+    circles = frozenset().union(*(spread.circles for spread in varying))
+    if accumulates and len(moves) > 1:
+        is_exchange = any(spread.is_received and spread.move for spread in varying)
+        if is_exchange or len(moves - {None}) > 1:
+            for circle in circles:
+                must = pool(must, circle)
+            if not is_exchange:
+                must = join(must, join_all(spread.must for spread in varying if spread.move is None))
+    return Spread(
+        join_all(spread.may for spread in varying),
+        must,
+        has_data,
+        any(spread.is_local for spread in varying),
+        is_varied,
+        not any(spread.must == must and not spread.is_patchy for spread in varying)
+        and any(spread.is_patchy for spread in varying),
+        is_received,
+        moves.pop() if len(moves) == 1 else step,
+        circles,
+    )
+
+
+def side_by_side(parts: Sequence[Spread], step: Hashable) -> Spread:
+    """The result of an op that takes some elements from each part."""
+    whole = combined(parts, step)
+    is_patchy = any(part.is_patchy or part.must != whole.must for part in parts)
+    return settled(whole._replace(is_patchy=is_patchy))
+
+
+def either(choices: Sequence[Spread], step: Hashable) -> Spread:
+    """One of several values, the same one on all devices. Any of them may be the one that shows a difference."""
+    whole = combined(choices, step, accumulates=False)
+    return settled(
+        whole._replace(
+            is_patchy=any(choice.is_patchy for choice in choices),
+            move=step if whole.move else None,
+        )
+    )
