@@ -1,0 +1,46 @@
+import os
+from typing import Any
+
+import click
+
+from hlolint.cli import options
+from hlolint.cli.gate import Command, Gate
+from hlolint.cli.output import console, show, width_of
+from hlolint.engine.settings import UsageError
+
+
+@click.command(cls=Command)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", default="ticket.zip", show_default=True, help="The zip file to write.")
+@click.option("--redact", is_flag=True, help="Take your paths, names and large constants out of every file.")
+@options.checking
+@options.baseline
+def command(paths: tuple[str, ...], output: str, redact: bool, **flags: Any) -> int:
+    """Pack the reports and the files behind them, for a ticket.
+
+    The zip file holds only the dump files that the findings need, and `hlolint ticket.zip` gives them again. The exit
+    code is 0 whatever was found.
+    """
+    from hlolint.report.terminal import problem_lines
+    from hlolint.workflows.bundle import make_bundle
+    from hlolint.workflows.bundle.summary import summary
+
+    _check_output(output, paths)
+    gate = Gate(flags, paths)
+    result = gate.lint(paths)
+    errors = console(stderr=True)
+    for problem in result.errors:
+        for line in problem_lines(problem, width_of(errors)):
+            show(errors, line)
+    if not result.modules:
+        return 2
+    bundle = make_bundle(gate.inputs, gate.settings, result, output, redact=redact)
+    click.echo(summary(bundle, output, os.path.basename(output)))
+    return 2 if result.errors else 0
+
+
+def _check_output(output: str, paths: tuple[str, ...]) -> None:
+    if not output.lower().endswith(".zip"):
+        raise UsageError(f"{output}: a bundle is a zip file, so its name must end in .zip")
+    if os.path.exists(output) and any(os.path.exists(path) and os.path.samefile(path, output) for path in paths):
+        raise UsageError(f"{output} is the dump itself; give the bundle another name with -o")

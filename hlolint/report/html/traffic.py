@@ -1,0 +1,63 @@
+"""The table of each program's collectives, and their groups."""
+
+from collections.abc import Iterator, Mapping
+
+from hlolint.analysis.traffic import CollectiveRow, CollectiveTable
+from hlolint.report.html import groups, tables
+from hlolint.report.html.findings import Card
+from hlolint.report.html.markup import Content, Markup, prose, shortened, tag
+from hlolint.report.html.model import Traffic
+from hlolint.report.words import one_line
+from hlolint.topology.units import format_seconds
+from hlolint.units import format_bytes, plural
+
+_MOST_ROWS = 150
+LEGEND = (
+    "Bytes are what each device sends on a ring; times and totals are for one step. A + marks a loop whose trip count "
+    "is unknown, and is counted as one. Time is a model: bytes over link speeds, with no latency and no overlap."
+)
+Flagged = Mapping[tuple[str | None, object], Card]
+"""The first finding at each (module, instruction name) and (module, source)."""
+
+
+def render(traffic: Traffic, flagged: Flagged, *, is_open: bool) -> Markup:
+    table = traffic.table
+    count = plural(sum(row.times for row in table.rows), "collective")
+    figures = [f"{format_bytes(table.total_bytes)} in {count}", plural(table.devices, "device")]
+    figures += [f"~{format_seconds(table.seconds)}"] if table.seconds else []
+    figures += [f"the same in {traffic.copies:,} programs"] * (traffic.copies > 1)
+    mesh = ", ".join(f"{name}={size}" for name, size in table.mesh) + " (inferred)" * (not table.mesh_is_named)
+    titles = ["Kind", "Axis", "Group#", "Bytes#", "Times#", "Total#"]
+    titles += ["Slowest link"] * bool(table.topology) + ["Time#"] * bool(table.seconds) + ["Source", "Instruction"]
+    rest = table.rows[_MOST_ROWS:]
+    left_out = f"{plural(len(rest), 'smaller row')} with {format_bytes(sum(r.total_bytes for r in rest))} not shown."
+    return tag(
+        "details.program",
+        tag("summary", tag("h3", one_line(table.program)), tag("span", " · ".join(figures))),
+        tag("p.aside", f"Mesh {one_line(mesh)}. " * bool(table.mesh), "From ", tag("code", one_line(table.file))),
+        (tag("p.aside", "Note: ", prose(note), ".") for note in table.notes),
+        tag("div.long", tables.table(titles, (_cells(row, table, flagged) for row in table.rows[:_MOST_ROWS]))),
+        tag("p.aside", left_out, " ", tag("code", "hlolint collectives --all"), " lists them.") if rest else None,
+        tag("div.maps", map(groups.render, traffic.maps)),
+        open=is_open,
+    )
+
+
+def _cells(row: CollectiveRow, table: CollectiveTable, flagged: Flagged) -> Iterator[Content]:
+    card = flagged.get((table.file, row.instruction))
+    link = card and tag(f"a.flag.{card.finding.severity}", card.finding.rule, href=f"#{card.anchor}")
+    yield tag("td", row.kind, link or None)
+    yield tag("td", one_line(row.axis))
+    yield tables.number(row.group_size)
+    yield tables.size(row.bytes)
+    yield tables.number(row.times, f"{row.times:,}" + "+" * (not row.times_is_exact))
+    yield tables.size(row.total_bytes, table.total_bytes)
+    if table.topology:
+        yield tag("td", (row.link or "") + f", {row.hops} hops" * (row.hops > 1))
+    if table.seconds:
+        yield tables.number(row.seconds or 0.0, f"~{format_seconds(row.seconds or 0.0)}")
+    source = f"{one_line(row.source.file)}:{row.source.line}" if row.source else ""
+    yield tag("td.code", shortened(source.rpartition("/")[2], 60), title=shortened(source, 300) or None)
+    others = f" +{row.instructions - 1:,}" * (row.instructions > 1)
+    about = "\n".join(filter(None, [f"line {row.line}" if row.line else "", shortened(row.op_name, 300)]))
+    yield tag("td.code", f"%{shortened(row.instruction, 60)}{others}", title=about or None)

@@ -1,0 +1,99 @@
+"""Gives each file of a dump its place in a bundle, such that the bundle is sorted into the same programs and hosts."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from hlolint.dump import Compilation, DumpFile, Inventory
+from hlolint.dump.names import UNKNOWN_STAGE, parse_file_name
+
+ROOT = "xla_dump"
+MODULE = "module"
+_SNIFFED_SUFFIXES = (".hlo", ".pb", ".hlo.gz", ".pb.gz")
+
+
+class Member(NamedTuple):
+    path: str
+    """In the bundle."""
+    file: DumpFile
+    program: int
+    kind: str
+    """The same for like files of different programs: `module:<stage>.txt`, or the key of a side file."""
+
+    @property
+    def is_module(self) -> bool:
+        return self.kind.startswith(f"{MODULE}:")
+
+
+def looks_unfinished(compilation: Compilation) -> bool:
+    """Whether files that were picked by hand would, in a folder of their own, look like a failed compilation."""
+    kinds = {stage.kind for stage in (*compilation.texts, *compilation.protos)}
+    return not compilation.is_whole and not kinds & {"after", "spare", "unknown"}
+
+
+def members_of(inventory: Inventory, *, by_host: bool, rename_picked: bool) -> list[Member]:
+    """With `rename_picked`, a lone stage that `looks_unfinished` loses XLA's prefix, and is read as a plain module."""
+    members = []
+    for number, compilation in enumerate(inventory.compilations):
+        is_renamed = rename_picked and looks_unfinished(compilation) and len(compilation.files) == 1
+        for kind, file in _kinds(compilation):
+            name = file.basename
+            if is_renamed:
+                name = name.replace("module_", "picked_", 1)
+            if (is_renamed or UNKNOWN_STAGE in compilation.texts) and not name.endswith(_SNIFFED_SUFFIXES):
+                name = name.strip("<>").removesuffix(".gz").removesuffix(".txt") + ".hlo"
+            members.append(Member(posixpath.join(_folder(file), name.removeprefix("._")), file, number, kind))
+    for number, file in enumerate(inventory.mlir, len(inventory.compilations)):
+        if file.basename.startswith("module.mlir"):
+            members.append(Member(posixpath.join(_folder(file), file.basename), file, number, "/module.mlir"))
+    hosts = [compilation.host for compilation in inventory.compilations] if by_host else []
+    return _made_unique(_rooted(members, hosts))
+
+
+def _kinds(compilation: Compilation) -> Iterator[tuple[str, DumpFile]]:
+    yield from ((f"{MODULE}:{stage.label}.txt", file) for stage, file in compilation.texts.items())
+    yield from ((f"{MODULE}:{stage.label}.pb", file) for stage, file in compilation.protos.items())
+    yield from compilation.side_files.items()
+
+
+def _folder(file: DumpFile) -> str:
+    return _absolute(os.path.dirname(file.name))
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(path).replace(os.sep, "/").rstrip("/") or "/"
+
+
+def _rooted(members: list[Member], hosts: Sequence[str]) -> list[Member]:
+    """What all paths share becomes `xla_dump`. Hosts become its direct subfolders, wherever they were."""
+    folders = [posixpath.dirname(member.path) for member in members]
+    # A program's own subfolder must keep its name, even where nothing lies beside it.
+    shared = _shared([posixpath.dirname(f) if parse_file_name(posixpath.basename(f)) else f for f in folders])
+    host_folders = [_absolute(host) for host in hosts]
+    above_hosts = _shared(host_folders)
+    rooted = []
+    for member in members:
+        parts = member.path[len(shared) :].strip("/").split("/")
+        host = host_folders[member.program] if member.program < len(hosts) else ""
+        if host and member.path.startswith(f"{host}/") and host != above_hosts:
+            parts = [host[len(above_hosts) :].strip("/").replace("/", "-"), *member.path[len(host) + 1 :].split("/")]
+        rooted.append(member._replace(path="/".join([ROOT, *(part.replace("\\", "_") for part in parts)])))
+    return rooted
+
+
+def _shared(folders: Sequence[str]) -> str:
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _made_unique(members: list[Member]) -> list[Member]:
+    """Renaming can make `a.txt` and `a.hlo` meet. A side file that two programs share keeps its one path."""
+    owners: dict[str, str] = {}
+    unique = []
+    for member in members:
+        while owners.setdefault(member.path, member.file.name) != member.file.name:
+            member = member._replace(path=member.path + ".hlo")
+        unique.append(member)
+    return unique

@@ -1,0 +1,1 @@
+"""Takes the user's paths, names and large constants out of dump files."""
