@@ -1,0 +1,56 @@
+import math
+import sys
+from typing import Any
+
+import click
+
+from hlolint.cli import options
+from hlolint.cli.gate import Command, Gate
+from hlolint.cli.output import console, show, width_of
+
+
+def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise click.BadParameter(f"{text!r} is not a percentage, such as 5")
+    return number
+
+
+@click.command(cls=Command)
+@click.argument("old")
+@click.argument("new")
+@click.option("--max-growth", metavar="PERCENT", callback=_percent, help="Fail if the bytes on the wire grow by more.")
+@click.option(
+    "--max-memory-growth", metavar="PERCENT", callback=_percent, help="Fail if the peak memory grows by more."
+)
+@options.fail_on
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
+@options.checking
+@options.color
+def command(old: str, new: str, max_growth: float | None, max_memory_growth: float | None, **flags: Any) -> int:
+    """Compare two dumps: findings, collectives and memory.
+
+    OLD and NEW are each a dump folder, an archive of one, or a module file. Only new findings fail.
+    """
+    from hlolint.report import diff_report
+    from hlolint.workflows.diffing.comparing import compare
+    from hlolint.workflows.memory import source_locator
+
+    gate = Gate(flags, [old, new])
+    gate.settings = gate.settings._replace(baseline=None)  # the old dump takes its place
+    dumps = []
+    for path in (old, new):
+        result = gate.lint([path])
+        dumps.append((gate.inputs, result))
+    comparison = compare(dumps, max_growth, max_memory_growth)
+    if flags["output_format"] == "json":
+        sys.stdout.write(diff_report.render_json(comparison))
+    else:
+        target = console(flags["color"], stderr=not comparison.programs)
+        show(target, diff_report.render(comparison, source_locator(gate.settings.source_roots), width_of(target)))
+    return comparison.exit_code(gate.settings.fail_on)

@@ -1,0 +1,41 @@
+import os
+import sys
+from typing import Any
+
+import click
+
+from hlolint.cli import options
+from hlolint.cli.gate import Command, Gate
+
+
+@click.command(cls=Command, context_settings={"allow_interspersed_args": False})
+@click.argument("arguments", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option("--devices", metavar="N", type=click.IntRange(min=1), help="Run on CPU, with N simulated devices.")
+@click.option(
+    "--dump-to", "folder", metavar="FOLDER", default="hlolint_dump", show_default=True, help="Where to keep the dump."
+)
+@options.checking
+@options.reporting
+def command(arguments: tuple[str, ...], devices: int | None, folder: str, **flags: Any) -> int:
+    """Run a command with dumping on, and lint what it compiled.
+
+    For example: hlolint run --devices 8 -- python train.py
+
+    The dump and the command's output are linted even if the command fails, but the exit code is then never 0.
+    """
+    from hlolint.dump import DumpFile
+    from hlolint.workflows.running.child import run_command
+    from hlolint.workflows.running.folder import LOG, claimed, dumps_in
+    from hlolint.workflows.running.verdict import with_outcome
+
+    gate = Gate(flags, [folder])
+    gate.check_settings()
+    with claimed(folder):
+        out = sys.stdout if flags["output_format"] == "text" else sys.stderr  # a document stays whole
+        failure = run_command(arguments, folder, devices, out)
+        log = os.path.join(folder, LOG)
+        if size := os.path.getsize(log):
+            click.echo(err=True)
+        result = gate.lint([folder] if dumps_in(folder) else [], [DumpFile(log, log, size)])
+        fail_on = "never" if flags["write_baseline"] else gate.settings.fail_on
+        return gate.finish(with_outcome(result, folder, failure, fail_on))

@@ -1,0 +1,89 @@
+"""What a comparison of two dumps found."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hlolint.analysis.changes import BufferChange, CollectiveChange
+from hlolint.api import Finding
+from hlolint.dump import Problem
+from hlolint.engine.result import Skip, fails
+from hlolint.units import format_bytes
+
+
+class Growth(NamedTuple):
+    """Bytes, for one device."""
+
+    old: int
+    new: int
+
+    @property
+    def change(self) -> int:
+        return self.new - self.old
+
+    @property
+    def percent(self) -> float | None:
+        """None for growth from nothing."""
+        return 100 * self.change / self.old if self.old else None if self.new else 0.0
+
+    def exceeds(self, percent: float) -> bool:
+        return 100 * self.change > percent * self.old
+
+    def describe(self) -> str:
+        if not self.change:
+            return f"stayed at {format_bytes(self.new)}"
+        span = f"from {format_bytes(self.old)} to {format_bytes(self.new)}"
+        if format_bytes(self.old) == format_bytes(self.new):
+            span = f"by {format_bytes(abs(self.change))}, to {format_bytes(self.new)}"
+        share = (
+            "" if self.percent is None or abs(self.percent) < 0.05 else f" ({self.percent:+,.1f}%)".replace(".0%", "%")
+        )
+        return f"{'grew' if self.change > 0 else 'fell'} {span}{share}"
+
+
+class ProgramChange(NamedTuple):
+    old_name: str | None
+    new_name: str | None
+    file: str
+    stage: str
+    """`input`, `partitioned` or `final`: where its collectives were counted."""
+    wire: Growth
+    collectives: list[CollectiveChange]
+    memory: Growth | None
+    buffers: list[BufferChange]
+    wire_gap: str = ""
+    """Why `wire` is not all of it."""
+    memory_gap: str = ""
+    """Why there is no `memory`."""
+
+    @property
+    def name(self) -> str:
+        return self.new_name or self.old_name or ""
+
+
+class Comparison(NamedTuple):
+    new_findings: list[Finding]
+    fixed_findings: list[Finding]
+    programs: list[ProgramChange]
+    """The most changed first."""
+    errors: list[Problem]
+    skipped: Sequence[Skip] = ()
+    """In the new dump."""
+    notes: Sequence[str] = ()
+    exceeded: Sequence[str] = ()
+    """A sentence for each limit that the growth is past."""
+
+    @property
+    def wire(self) -> Growth:
+        """With each program run once."""
+        return Growth(sum(one.wire.old for one in self.programs), sum(one.wire.new for one in self.programs))
+
+    @property
+    def memory(self) -> Growth | None:
+        """That of each dump's largest program."""
+        known = [program.memory for program in self.programs if program.memory]
+        return Growth(max(one.old for one in known), max(one.new for one in known)) if known else None
+
+    def exit_code(self, fail_on: str) -> int:
+        if self.errors:
+            return 2
+        return int(bool(self.exceeded) or any(fails(finding, fail_on) for finding in self.new_findings))

@@ -1,0 +1,202 @@
+"""What `hlolint diff` prints, as text and as JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from rich.text import Text
+
+from hlolint.analysis.changes import BufferChange, CollectiveChange
+from hlolint.analysis.traffic import CollectiveRow
+from hlolint.api import SEVERITIES, Place
+from hlolint.hlo import Source
+from hlolint.report.comparison import Comparison, Growth, ProgramChange
+from hlolint.report.json_report import finding_object
+from hlolint.report.memory_report import Locate, buffer_object, describe
+from hlolint.report.terminal import finding_lines, problem_lines, wrapped
+from hlolint.report.words import location, one_line, source_location
+from hlolint.units import format_bytes, plural
+
+VERSION = 1
+_MOST_ROWS = 10
+_MOST_PROGRAMS = 10
+_SMALL = 0.01
+"""As a share of a program's peak, or of the largest change in it."""
+_STAGE_NAMES = {"input": "before optimizations", "partitioned": "after partitioning", "final": "final module"}
+
+
+def _growth_object(growth: Growth | None) -> dict[str, Any] | None:
+    return None if growth is None else {"old": growth.old, "new": growth.new, "percent": growth.percent}
+
+
+def _row_object(row: CollectiveRow | None) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    return {
+        "bytes": row.bytes,
+        "times": row.times,
+        "total_bytes": row.total_bytes,
+        "instruction": row.instruction,
+        "source": row.source._asdict() if row.source else None,
+    }
+
+
+def _program_object(program: ProgramChange) -> dict[str, Any]:
+    return {
+        "old_module": program.old_name,
+        "new_module": program.new_name,
+        "stage": program.stage,
+        "wire_bytes": _growth_object(program.wire),
+        "peak_bytes": _growth_object(program.memory),
+        "collectives": [
+            {
+                "change": change.verb,
+                "kind": change.row.kind,
+                "axis": change.row.axis,
+                "group_size": change.row.group_size,
+                "growth_bytes": change.growth,
+                "old": _row_object(change.old),
+                "new": _row_object(change.new),
+            }
+            for change in program.collectives
+        ],
+        "buffers": [
+            {"growth_bytes": change.growth, "count": abs(change.number), **buffer_object(change.buffer)}
+            for change in program.buffers
+        ],
+    }
+
+
+def render_json(comparison: Comparison) -> str:
+    found = {
+        "version": VERSION,
+        "new_findings": [finding_object(finding) for finding in comparison.new_findings],
+        "fixed_findings": [finding_object(finding) for finding in comparison.fixed_findings],
+        "wire_bytes": _growth_object(comparison.wire),
+        "peak_bytes": _growth_object(comparison.memory),
+        "programs": [_program_object(program) for program in comparison.programs],
+        "exceeded": list(comparison.exceeded),
+        "notes": list(comparison.notes),
+        "skipped": [skip._asdict() for skip in comparison.skipped],
+        "errors": [problem._asdict() for problem in comparison.errors],
+    }
+    return json.dumps(found, indent=2, default=str) + "\n"
+
+
+def _signed(size: int) -> str:
+    return ("+" if size > 0 else "-") + format_bytes(abs(size))
+
+
+def _sends(row: CollectiveRow) -> str:
+    return f"{row.times:,} x " * (row.times != 1) + format_bytes(row.bytes)
+
+
+class _ProgramLayout:
+    def __init__(self, program: ProgramChange, locate: Locate, width: int) -> None:
+        self.program, self.locate, self.width = program, locate, width
+
+    def lines(self) -> Iterator[Text]:
+        program = self.program
+        name = one_line(program.name)
+        if not (program.old_name and program.new_name):
+            name += f" (only in the {'new' if program.new_name else 'old'} dump)"
+        elif program.old_name != program.new_name:
+            name += f" (was {one_line(program.old_name)})"
+        yield Text(name, "bold")
+        if program.collectives:
+            said = f"The bytes on the wire ({_STAGE_NAMES[program.stage]}) {program.wire.describe()}:"
+            yield from wrapped(Text("  "), said, self.width)
+            yield from self._collectives()
+        if program.memory and (program.memory.change or _notable_buffers(program)):
+            buffers = _notable_buffers(program)
+            yield from wrapped(
+                Text("  "), f"The peak memory {program.memory.describe()}{':' if buffers else '.'}", self.width
+            )
+            for change in buffers[:_MOST_ROWS]:
+                what = describe(change.buffer, abs(change.number))
+                what = f"argument {what}" if change.buffer.role == "argument" else what
+                yield from self._row(change.growth, what, change.buffer.source, is_old=change.number < 0)
+            yield from self._rest([change.growth for change in buffers[_MOST_ROWS:]])
+
+    def _collectives(self) -> Iterator[Text]:
+        changes = sorted(self.program.collectives, key=lambda change: -abs(change.growth))
+        for change in sorted(changes[:_MOST_ROWS], key=lambda change: -change.growth):
+            yield from self._row(change.growth, _told(change), change.row.source, is_old=change.new is None)
+        yield from self._rest([change.growth for change in changes[_MOST_ROWS:]])
+
+    def _row(self, growth: int, what: str, source: Source | None, *, is_old: bool) -> Iterator[Text]:
+        head = Text(f"{_signed(growth):>13}  ", "red" if growth > 0 else "green")
+        spot = Place(self.program.file, source=source)
+        spot = spot if is_old else self.locate(spot)  # the file at hand is the new one
+        where = f", {'was at' if is_old else 'at'} {source_location(spot)}" if source else ""
+        yield from wrapped(Text.assemble(head), what + where, self.width)
+        if code := one_line(spot.source_text or "").strip():
+            room = self.width - len(head)
+            yield Text(" " * len(head) + (code if len(code) <= room else code[: room - 3] + "..."), "dim")
+
+    @staticmethod
+    def _rest(growths: list[int]) -> Iterator[Text]:
+        if growths:
+            yield Text(f"{_signed(sum(growths)):>13}  in {plural(len(growths), 'smaller change')}", "dim")
+
+
+def _told(change: CollectiveChange) -> str:
+    row = change.row
+    what = f"{one_line(row.kind)} over {one_line(row.axis)} {change.verb}"
+    if change.old and change.new:
+        return f"{what} from {_sends(change.old)} to {_sends(change.new)}"
+    return what + f" ({_sends(row)})" * (row.times != 1)
+
+
+def _notable_buffers(program: ProgramChange) -> list[BufferChange]:
+    """The peak of the same total can fall on another moment, and then has other buffers, which are no news."""
+    if not (program.memory and program.memory.change and program.buffers):
+        return []
+    return [change for change in program.buffers if abs(change.growth) >= _SMALL * abs(program.buffers[0].growth)]
+
+
+def _changed_programs(comparison: Comparison) -> list[ProgramChange]:
+    """Without the many small programs that JAX compiles on the side."""
+    least = _SMALL * max(comparison.memory or (0,))
+    return [
+        program
+        for program in comparison.programs
+        if program.collectives or (program.memory and program.memory.change and max(program.memory) >= least)
+    ]
+
+
+def _summary(comparison: Comparison, hidden: int, width: int) -> Iterator[Text]:
+    rules: dict[str, list[str]] = {}
+    for skip in comparison.skipped:
+        rules.setdefault(skip.reason, []).append(skip.rule)
+    for reason, names in rules.items():
+        yield from wrapped(Text("skipped ", "dim"), f"{', '.join(names)}: {one_line(reason)}", width, "dim", indent=2)
+    for note in comparison.notes:
+        yield from wrapped(Text(), note, width, "dim", indent=2)
+    memory = f", and the peak memory {comparison.memory.describe()}" if comparison.memory else ""
+    more = f" --format json also has the changes in {plural(hidden, 'more program')}." * bool(hidden)
+    compared = f"Compared {plural(len(comparison.programs), 'program')}"
+    yield from wrapped(Text(), f"{compared}. The bytes on the wire {comparison.wire.describe()}{memory}.{more}", width)
+    counts = Counter(finding.severity for finding in comparison.new_findings)
+    found = ", ".join(plural(counts[severity], f"new {severity}") for severity in SEVERITIES if counts[severity])
+    fixed = f", {len(comparison.fixed_findings):,} fixed" * bool(comparison.fixed_findings)
+    is_bad = counts["error"] or comparison.exceeded or comparison.errors
+    verdict = f"{found or 'No new findings'}{fixed}{', but the comparison is incomplete' * bool(comparison.errors)}."
+    yield Text(verdict, "bold" if is_bad or found else "bold green")
+    for sentence in comparison.exceeded:
+        yield from wrapped(Text("Failed: ", "bold red"), f"{one_line(sentence)}.", width, indent=2)
+
+
+def render(comparison: Comparison, locate: Locate, width: int = 80) -> Text:
+    blocks = [list(finding_lines(finding, width)) for finding in comparison.new_findings]
+    for finding in comparison.fixed_findings:
+        head = Text.assemble((f"fixed[{finding.rule}]", "bold green"), ": ")
+        was = location(finding.at._replace(source_path=None))
+        blocks.append(list(wrapped(head, f"{one_line(finding.message)} (was at {was})", width, indent=2)))
+    changed = _changed_programs(comparison)
+    blocks += [list(_ProgramLayout(program, locate, width).lines()) for program in changed[:_MOST_PROGRAMS]]
+    blocks += [list(problem_lines(problem, width)) for problem in comparison.errors]
+    if comparison.programs or comparison.new_findings:
+        blocks.append(list(_summary(comparison, len(changed[_MOST_PROGRAMS:]), width)))
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks)

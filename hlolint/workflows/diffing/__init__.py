@@ -1,0 +1,1 @@
+"""Compares two dumps of one job."""

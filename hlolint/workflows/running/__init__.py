@@ -1,0 +1,1 @@
+"""Runs a command so that XLA dumps whatever it compiles."""

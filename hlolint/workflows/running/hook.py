@@ -1,0 +1,114 @@
+"""Turns dumping on inside a Python process. `hlolint run` puts a copy on PYTHONPATH, as `sitecustomize.py`.
+
+XLA reads XLA_FLAGS from the C environment, which `os.environ` updates through `os.putenv`. Wrapping that adds the flags
+to whatever the script sets, while `os.environ` shows only the script's own, so `setdefault` still takes effect.
+
+The command's interpreter may be older than hlolint's and need not have hlolint, so this file stands alone.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+FOLDER = "HLOLINT_RUN_FOLDER"
+DEVICES = "HLOLINT_RUN_DEVICES"
+ADDED = "HLOLINT_RUN_ADDED"
+"""What the parent process added to XLA_FLAGS."""
+_PASSES = "--xla_dump_hlo_pass_re="
+_PARTITIONER = "spmd-partitioning"
+
+
+def _quoted(value: str) -> str:
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"' if len(value.split()) > 1 else value
+
+
+def own_flags(value: str) -> str:
+    """XLA takes a value that is not a flag for the name of a file of flags."""
+    if not value.strip() or value.lstrip().startswith("-"):
+        return value
+    try:
+        with open(value, encoding="utf-8", errors="surrogateescape") as file:
+            return file.read()
+    except (OSError, ValueError):
+        return value
+
+
+def added_flags(own: str, folder: str, devices: str) -> str:
+    """The last of two flags wins. XLA aborts on a flag that it does not know, and jaxlib 0.4.28 knows all of these."""
+    asked = [flag[len(_PASSES) :].strip("\"'") for flag in own.split() if flag.startswith(_PASSES)]
+    passes = ".*" if asked[-1:] == [".*"] else "|".join(filter(None, [_PARTITIONER, *asked[-1:]]))
+    flags = f" --xla_dump_to={_quoted(folder)} --xla_dump_hlo_as_text --xla_dump_hlo_as_proto {_PASSES}{passes}"
+    return flags + (f" --xla_force_host_platform_device_count={devices}" if devices else "")
+
+
+def forced_variables(devices: str) -> dict[str, str]:
+    """Those that PyTorch/XLA reads from the C environment. A program that comes from its cache is not dumped."""
+    forced = {"XLA_PERSISTENT_CACHE_PATH": ""}
+    if devices:
+        forced.update(PJRT_DEVICE="CPU", CPU_NUM_DEVICES=devices)
+    return forced
+
+
+def _own_folder(root: str) -> str:
+    """Each process numbers its modules from 0, so two in one folder would overwrite each other."""
+    folder = os.path.join(root, f"process-{os.getpid()}")
+    while os.path.lexists(folder):
+        folder += "+"
+    return folder
+
+
+def _install(root: str, devices: str) -> None:
+    putenv, unsetenv, forced = os.putenv, os.unsetenv, forced_variables(devices)
+    folder = _own_folder(root)
+
+    def export(value: str) -> None:
+        own = own_flags(value)
+        added = added_flags(own, folder, devices)
+        putenv("XLA_FLAGS", own + added)
+        putenv(ADDED, added)
+
+    def put(key: str | bytes, value: str | bytes) -> None:
+        name = os.fsdecode(key)
+        if name == "XLA_FLAGS":
+            export(os.fsdecode(value))
+        else:
+            putenv(key, forced.get(name, value))
+
+    def unset(key: str | bytes) -> None:
+        if os.fsdecode(key) == "XLA_FLAGS":
+            export("")
+        else:
+            unsetenv(key)
+
+    def after_fork() -> None:
+        nonlocal folder
+        folder = _own_folder(root)
+        export(os.environ.get("XLA_FLAGS", ""))
+
+    inherited, added = os.environ.pop("XLA_FLAGS", None), os.environ.pop(ADDED, "").strip()
+    if inherited is not None and (own := inherited.replace(added, "").strip() if added else inherited):
+        os.environ["XLA_FLAGS"] = own
+    export(os.environ.get("XLA_FLAGS", ""))
+    os.putenv, os.unsetenv = put, unset  # type: ignore[assignment]
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=after_fork)
+
+
+def _run_the_next_sitecustomize() -> None:
+    """The one that this file hides, if there is one."""
+    here, this = os.path.dirname(os.path.abspath(__file__)), sys.modules.pop("sitecustomize")
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+if __name__ == "sitecustomize":
+    if os.environ.get(FOLDER) and os.putenv.__module__ != __name__:
+        _install(os.environ[FOLDER], os.environ.get(DEVICES, ""))
+    _run_the_next_sitecustomize()
