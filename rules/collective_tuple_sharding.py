@@ -20,15 +20,15 @@ ENTRY main {{
   ROOT y = f32[4,64] get-tuple-element(both), index=0
 }}"""
 _SHARDED = ", sharding={replicated}"
-_COPY_OPERAND_SHARDING = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-broadcast")
+_COPY_OPERAND_SHARDING = ("all-reduce", "reduce-scatter")  # propagation passes other collectives by
 _MOST_STEPS = 20_000
 
 
 class CollectiveTupleSharding(Rule):
     """A collective's result and its sharding disagree about being a tuple.
 
-    Either the collective has a tuple sharding that does not match its result, which XLA rejects. Or it returns a tuple
-    and has no sharding at all, in a program that XLA partitions with GSPMD. Propagation then copies an operand's array
+    Either the collective has a tuple sharding that does not match its result, which XLA rejects. Or an all-reduce or
+    reduce-scatter returns a tuple and has no sharding at all, in a program that XLA partitions with GSPMD. Propagation then copies an operand's array
     sharding onto the tuple, and the compiler aborts with `Check failed: IsTuple()`.
 
     PyTorch/XLA makes the second kind when `xm.all_reduce` (or `xm.optimizer_step`, which calls it) runs in SPMD mode:
@@ -47,6 +47,7 @@ class CollectiveTupleSharding(Rule):
         Example(_MODULE.format(_SHARDED, ", sharding={{replicated}, {replicated}}")),
         Example(_MODULE.format(_SHARDED, _SHARDED)),
         Example(_MODULE.format("", "")),
+        Example(_MODULE.format(_SHARDED, "").replace("all-reduce", "all-gather").replace("to_apply=add", "dimensions={0}")),
     )
 
     def check(self, program: Program) -> Iterator[Finding]:

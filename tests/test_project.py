@@ -19,7 +19,7 @@ def test_the_wheel_lists_every_package():
 @pytest.mark.parametrize("rule", load_rules().rules)
 def test_each_rule_has_a_real_dump_that_shows_it(rule):
     assert (SAMPLES / rule / "program.py").exists()
-    flags = ["--topology", "inf2.48xlarge"] if rule == "topology-crossing" else []
+    flags = ["--topology", "dgx-h100:2"] if rule == "topology-crossing" else []
     result = report(sample(rule), *flags)
     assert result["errors"] == []
     assert any(rule in (finding["rule"], *finding["also"]) for finding in result["findings"])
