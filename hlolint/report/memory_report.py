@@ -126,7 +126,7 @@ def describe(buffer: Buffer, count: int = 1) -> str:
     """`2 x f32[8,128], saved by a scan`."""
     facts = [f"{count:,} x " * (count > 1) + one_line(buffer.shape)]
     if buffer.role == "argument":
-        name = one_line(buffer.name).removeprefix("argument ")
+        name = one_line(buffer.name)
         facts[0] = f"{facts[0]} such as {name}" if count > 1 else f"{name}: {facts[0]}"
     elif buffer.role != "temporary":
         facts.append(buffer.role)

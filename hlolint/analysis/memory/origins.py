@@ -85,11 +85,11 @@ def _copied_source(instruction: Instruction) -> Source | None:
 
 
 def argument_name(parameter: Instruction, index: tuple[int, ...] = ()) -> str:
-    """As the user's function calls it, where the dump tells."""
+    """As the user's function calls it, or else by its position, as `#2`."""
     name = parameter.op_name.replace("\\'", "'")
     if name and "/" not in name.partition("[")[0] and "__" not in name[:5] and not index:
         return name
-    return f"argument {index[0] if index else parameter.parameter_number}"
+    return f"#{index[0] if index else parameter.parameter_number}"
 
 
 def copies_of(program: Program, parameter: Instruction, index: tuple[int, ...]) -> int:

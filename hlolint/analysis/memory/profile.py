@@ -180,7 +180,7 @@ def _argument(allocation: Allocation, program: Program, named: dict[str, Instruc
 def label_of(buffer: Buffer) -> str:
     if buffer.role == "argument":
         root = re.split(r"[.\[]", buffer.name, maxsplit=1)[0]
-        return "arguments" if " " in root or buffer.name == buffer.instruction != root else f"argument {root}"
+        return "arguments" if root[:1] in ("", "#") else f"argument {root}"
     return f"{buffer.source.file}:{buffer.source.line}" if buffer.source else "no source line"
 
 

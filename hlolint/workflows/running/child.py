@@ -117,6 +117,19 @@ def _signals_passed_to(process: "subprocess.Popen[bytes]") -> Iterator[list[int]
             signal.signal(number, handler)
 
 
+def _cannot_run(program: str, reason: str) -> UsageError:
+    hint = f"; try `hlolint run -- python {program}`" if program.endswith(".py") else ""
+    if "=" in program:
+        hint = "; set variables before `hlolint`, or after `env`"
+    return UsageError(f"cannot run `{program}`: {reason}{hint}")
+
+
+def check_command(command: Sequence[str]) -> None:
+    """Raises `UsageError` for a slip of the keyboard, which must not cost the last run's dump."""
+    if shutil.which(command[0]) is None:
+        raise _cannot_run(command[0], "it is not a program" if os.path.exists(command[0]) else "no such command")
+
+
 def run_command(command: Sequence[str], folder: str, devices: int | None, out: TextIO) -> str | None:
     """How it failed, or None if it did not. Its standard output goes to `out`. Raises `UsageError`."""
     with tempfile.TemporaryDirectory(prefix="hlolint-") as hook_folder, open(os.path.join(folder, LOG), "wb") as log:
@@ -126,8 +139,7 @@ def run_command(command: Sequence[str], folder: str, devices: int | None, out: T
                 command, env=_environment(folder, hook_folder, devices), stdout=subprocess.PIPE, stderr=subprocess.PIPE
             )
         except OSError as error:
-            hint = f"; try `hlolint run -- python {command[0]}`" if command[0].endswith(".py") else ""
-            raise UsageError(f"cannot run `{command[0]}`: {error.strerror}{hint}") from None
+            raise _cannot_run(command[0], error.strerror or str(error)) from None
         with _signals_passed_to(process) as received, process:
             _relay(process, out, log)
     code = process.returncode

@@ -29,7 +29,7 @@ def with_outcome(result: Result, folder: str, failure: str | None, fail_on: str)
         advice = f"The command must run a jitted function, or compile one, on this machine. {_NO_HOOK}"
         errors.append(Problem(folder, None, f"the dump is empty, so nothing was checked. {advice}"))
     if result.programs and not failure and all(program.devices == 1 for program in result.programs):
-        reason = "nothing is partitioned, since every program is for one device; `--devices N` simulates more"
+        reason = "nothing is partitioned: every program is for one device. Shard over a mesh, with --devices N on a CPU"
         skipped.append(Skip("all sharding rules", reason))
     if WITHOUT_HOOK in dumps:
         reason = f"those in {WITHOUT_HOOK} may have overwritten each other's dumps, or lost their flags. {_NO_HOOK}"
