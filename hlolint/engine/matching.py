@@ -3,7 +3,7 @@
 Fingerprints cannot do that alone: they number alike faults by line, so one added above takes the old one's number.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from hlolint.engine.fingerprints import file_name
 
 _ALIKE_FROM = 0.6
 """How similar two lines of code must be to count as one line, edited."""
+_MOST_COMPARISONS = 20_000
+"""For one rule at a time. Past that, only entries of about the same rank are compared."""
 
 CodeAt = Callable[[int, int], str]
 """Today's code at a line, in the file of the new entry with that index."""
@@ -84,8 +86,11 @@ class Matching:
         self.partners: dict[int, int] = {}
         """The old entry of each new one that has any."""
         self._lines: dict[int, tuple[str, int]] = {}
-        self._pair_unchanged()
-        self._pair_by_likeness(code_at)
+        self._pair_twins(lambda entry: entry._replace(fingerprint="", count=0, line=0))
+        self._pair_twins(lambda e: e.code and (e.rule, e.severity, e.source, e.function, e.code, e.neighbours))
+        for olds, news in self._unpaired(lambda entry: entry.rule):
+            while self._pair_by_likeness(olds, news, code_at):
+                olds, news = [old for old in olds if self.spare[old]], [new for new in news if self.excess[new]]
 
     def _pair(self, old: int, new: int) -> None:
         taken = min(self.spare[old], self.excess[new])
@@ -95,33 +100,40 @@ class Matching:
             self.excess[new] -= taken
             self.partners.setdefault(new, old)
 
-    def _pair_unchanged(self) -> None:
-        """Nearly all, and in linear time. Equal numbers of twins pair up in the order of their lines."""
-        twins: dict[Entry, tuple[list[int], list[int]]] = {}
-        for side, entries in enumerate((self._old, self._new)):
-            for index, entry in sorted(enumerate(entries), key=lambda pair: pair[1].line):
-                twins.setdefault(entry._replace(fingerprint="", count=0, line=0), ([], []))[side].append(index)
-        for olds, news in twins.values():
+    def _unpaired(self, key_of: Callable[[Entry], Hashable]) -> Iterable[tuple[list[int], list[int]]]:
+        """The old and the new entries of each key, in the order of their lines."""
+        groups: dict[Hashable, tuple[list[int], list[int]]] = {}
+        for side, (entries, left) in enumerate(((self._old, self.spare), (self._new, self.excess))):
+            for index, entry in sorted(enumerate(entries), key=lambda pair: (pair[1].source, pair[1].line)):
+                if left[index] and (key := key_of(entry)):
+                    groups.setdefault(key, ([], []))[side].append(index)
+        return groups.values()
+
+    def _pair_twins(self, key_of: Callable[[Entry], Hashable]) -> None:
+        """Nearly all, and in linear time. Unequal numbers are left to a closer look."""
+        for olds, news in self._unpaired(key_of):
             if len(olds) == len(news):
                 for old, new in zip(olds, news, strict=True):
                     self._pair(old, new)
 
-    def _pair_by_likeness(self, code_at: CodeAt) -> None:
-        unpaired: dict[str, list[int]] = {}
-        for index, entry in enumerate(self._old):
-            if self.spare[index]:
-                unpaired.setdefault(entry.rule, []).append(index)
+    def _pair_by_likeness(self, olds: Sequence[int], news: Sequence[int], code_at: CodeAt) -> bool:
+        """The most alike first. Says whether any were paired."""
         candidates = []
-        for new, entry in enumerate(self._new):
-            for old in unpaired.get(entry.rule, ()) if self.excess[new] else ():
+        reach = max(_MOST_COMPARISONS // (2 * len(news) + 1), 5)
+        for rank, new in enumerate(news):
+            entry, middle = self._new[new], rank * len(olds) // len(news)
+            for old in olds[max(middle - reach, 0) : middle + reach]:
                 earlier = self._old[old]
                 same = _likeness(earlier, entry)
                 is_bare = not earlier.message and earlier.fingerprint == entry.fingerprint  # as typed by hand
                 if is_bare or _could_be_one(earlier, entry, same, code_at(new, earlier.line)):
                     nearness = earlier.count == entry.count, -abs(earlier.line - entry.line)
-                    candidates.append((same, 1.0 if same.code else _similarity(earlier, entry), nearness, -old, -new))
+                    similarity = 1.0 if same.code else _similarity(earlier, entry)
+                    candidates.append((same._replace(neighbours=0), similarity, same.neighbours, nearness, -old, -new))
+        before = sum(self.excess)
         for *_, old, new in sorted(candidates, reverse=True):
             self._pair(-old, -new)
+        return sum(self.excess) < before
 
     def rival_of(self, new: int) -> int | None:
         """A paired entry that has no better claim than this one to being the old fault."""

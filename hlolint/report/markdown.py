@@ -10,7 +10,16 @@ from hlolint import __version__
 from hlolint.api import Finding
 from hlolint.engine.result import Result
 from hlolint.report import terminal
-from hlolint.report.words import left_out, location, one_line, skipped_by_reason, tally, verdict, what_was_read
+from hlolint.report.words import (
+    how_it_was_read,
+    left_out,
+    location,
+    one_line,
+    skipped_by_reason,
+    tally,
+    verdict,
+    what_was_read,
+)
 from hlolint.units import plural
 
 MOST_BYTES = 62_000
@@ -68,7 +77,7 @@ def _fitting(parts: Iterable[str], room: int) -> list[str]:
 def _opening(result: Result, command: str) -> list[str]:
     facts = [f"- Version: hlolint {__version__}", *[f"- Command: {_code(command, 1000)}"] * bool(command)]
     if result.modules or result.logs:
-        facts.append(f"- Read: {_code(what_was_read(result))}, with {plural(len(result.rules), 'rule')}")
+        facts.append(f"- Read: {_code(what_was_read(result))} {how_it_was_read(result)}")
     if result.topology:
         facts.append(f"- Topology: {_code(result.topology)}")
     parts = [

@@ -10,6 +10,7 @@ from hlolint.dump import Problem
 from hlolint.engine.result import Result
 from hlolint.report.words import (
     dump_location,
+    how_it_was_read,
     left_out,
     notes_of,
     one_line,
@@ -19,7 +20,6 @@ from hlolint.report.words import (
     verdict,
     what_was_read,
 )
-from hlolint.units import plural
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _FRAME = "bold blue"
@@ -132,9 +132,7 @@ def summary_lines(result: Result, width: int) -> Iterator[Text]:
     for sentence in left_out(result):
         yield from wrapped(Text(), sentence, width, "dim")
     on_machine = f" for {one_line(result.topology)}" if result.topology else ""
-    yield from wrapped(
-        Text(), f"Read {what_was_read(result)} with {plural(len(result.rules), 'rule')}{on_machine}.", width
-    )
+    yield from wrapped(Text(), f"Read {what_was_read(result)} {how_it_was_read(result)}{on_machine}.", width)
     worst = "error" if result.errors else result.findings[0].severity if result.findings else None
     yield Text(verdict(result), _COLOURS[worst] if worst else "bold green")
 

@@ -63,6 +63,10 @@ def what_was_read(result: Result) -> str:
     return f"{programs} and {logs}" if result.logs else programs
 
 
+def how_it_was_read(result: Result) -> str:
+    return f"with {plural(len(result.rules), 'rule')}" if result.modules else "for known errors, and no dump"
+
+
 def verdict(result: Result) -> str:
     """The last line of a report."""
     text = tally(result).capitalize()

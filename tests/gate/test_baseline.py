@@ -256,3 +256,13 @@ def test_changes_between_two_runs(project):
     new, fixed = changes(lint("sort(x, 8)\nnegate(x, 8)\n"), lint("sort(x, 4)\nsort(x, 8)\n"))
     assert [(one.rule, one.at.source.line) for one in new] == [("sorting", 1)]
     assert [(one.rule, one.at.source.line) for one in fixed] == [("negating", 2)]
+
+
+@pytest.mark.parametrize("keep_source", [True, False])
+def test_hundreds_of_resized_faults_stay_known(project, keep_source):
+    def source(lines, size):
+        return "".join(f"v{n} = sort(v{n}, {size})\n" for n in range(lines))
+
+    accept(project, source(300, 8), keep_source=keep_source)
+    project.compile("\n" * 100 + source(301, 16), keep_source=keep_source)
+    assert project.flagged(*BASELINE) == [("sorting", 401)]

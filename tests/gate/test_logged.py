@@ -2,7 +2,7 @@ from hlolint.api import Finding, Place, Source
 from hlolint.engine.baseline import accept_all
 from hlolint.engine.linting import run_lint
 from hlolint.engine.settings import Settings
-from tests.support import sample
+from tests.support import hlolint, report, sample
 
 
 def from_log(rule, source=None, module=None):
@@ -52,3 +52,12 @@ def test_source_text_ignores_and_the_baseline_apply(project):
     assert [finding.at.source_text for finding in result.findings] == ["step(x)"]
     accept_all(result, "baseline.json")
     assert lint([], first, baseline="baseline.json").findings == []
+
+
+def test_the_log_flag_needs_no_dump_and_claims_no_more_than_it_read(project):
+    project.write("job.log", "step 1\n")
+    run = hlolint("--log", "job.log")
+    assert run.code == 0 and "Read 1 log for known errors, and no dump." in run.out
+    project.write("job.log", "INTERNAL: channel 1 is used for different types of channel instructions\n")
+    assert [finding["rule"] for finding in report("--log", "job.log")["findings"]] == ["duplicate-channel-id"]
+    assert hlolint("--log", "missing.log").code == 2
