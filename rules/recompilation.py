@@ -21,13 +21,15 @@ _ADVICE = {
     "shape": "pad the argument to a few fixed sizes, such as powers of two, and mask the padding",
     "sharding": "place the argument the same way before every call, with `jax.device_put`",
     "constant": "pass the value as an ordinary argument: not through `static_argnums`, a closure or `partial`",
+    "slice": "pass the index as an ordinary argument, and slice with `lax.dynamic_slice`",
     "graph": "keep what changes out of `static_argnums` and Python loops; use `lax.fori_loop` or `lax.cond` for it",
     "nothing": "call `jax.jit` once and keep the function that it returns, instead of making a new one for each call",
 }
 _TORCH_ADVICE = {
     "sharding": "call `xs.mark_sharding` with the same spec in every step",
     "constant": "keep the changing number in a tensor on the device, as in `torch.tensor(value).to(device)`",
-    "graph": "run the same ops in every step, with no Python loop or index that changes, and end it with `torch_xla.sync()`",
+    "slice": "keep the index in a tensor on the device, and use `torch.index_select`",
+    "graph": "run the same ops in every step, and end each step with `torch_xla.sync()`",
 }
 
 
@@ -41,7 +43,7 @@ class Recompilation(Rule):
 
     XLA compiles a function again whenever an argument has a new shape, or the graph differs by so much as one constant.
     A compilation can take longer than thousands of steps. The finding says what changes: a shape, a sharding, a
-    constant, the graph, or nothing at all, which means that `jit` is given a new function each time.
+    constant, a slice, the graph, or nothing at all, which means that `jit` is given a new function each time.
 
     Pad inputs to a few sizes, and pass changing numbers as arrays. In PyTorch/XLA, end each step with
     `torch_xla.sync()`, and keep Python numbers that change out of the graph.
@@ -69,7 +71,7 @@ class Recompilation(Rule):
         from hlolint.analysis.recompiles import families, needless_change
 
         reported = set()  # each host has the same fault
-        for positions in families(sketch for sketch, _ in summaries):
+        for positions in families([sketch for sketch, _ in summaries]):
             family = [summaries[position][0] for position in positions]
             first = family[0]
             if len(family) < fewest or first.function in reported or not (change := needless_change(family, fewest)):
@@ -89,10 +91,10 @@ class Recompilation(Rule):
 
 def _reason(change: Change) -> str:
     if change.kind == "nothing":
-        return "although nothing in it changes"
+        return "with the same shapes, constants and ops"
     if change.argument:
-        return f"because the {change.kind} of the argument `{change.argument}` changes"
-    return "because a constant changes" if change.kind == "constant" else "because its ops change"
+        return f"because the {change.kind} of argument {change.argument} changes"
+    return "because its ops change" if change.kind == "graph" else f"because a {change.kind} changes"
 
 
 def _values(change: Change) -> list[str]:

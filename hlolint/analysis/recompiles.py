@@ -1,21 +1,23 @@
 """Sketches of programs, and which of them are one function compiled again and again."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.frameworks import function_name, is_eager_helper, is_torch
 from hlolint.analysis.sources import user_source
 from hlolint.dump import Program
-from hlolint.hlo import Instruction, Module, Source
+from hlolint.hlo import Instruction, Source
 
 _PLUMBING = frozenset(
     ("parameter", "constant", "tuple", "get-tuple-element", "broadcast", "reshape", "convert", "transpose", "copy")
 )
-_MOST_CONSTANTS = 1000  # from each end of the module
+_MOST_KEPT = 300  # arguments, constants and slices, from each end of the module
 _LAST_OPS = 20
 _FEWEST_TORCH_OPS = 3  # in eager mode, each op is a graph of up to two
+_LARGEST_TORCH_OP = 50
+_MANY_KINDS = 6
 _DEVICES_OF_A_HOST = 8
 _BUCKET, _MOST_BUCKETS = 64, 8
 
@@ -33,7 +35,7 @@ class Sketch(NamedTuple):
     function: Hashable
     """Equal for compilations of one function."""
     process: Hashable
-    module_id: int | None
+    module_id: int
     name: str
     is_torch: bool
     devices: int
@@ -41,17 +43,23 @@ class Sketch(NamedTuple):
     arguments: tuple[Argument, ...]
     ops: tuple[tuple[str, int], ...]
     constants: tuple[str, ...]
+    slices: tuple[str, ...]
     results: str
 
     @property
     def size(self) -> int:
         return sum(count for _, count in self.ops)
 
+    @property
+    def work(self) -> int:
+        return sum(count for opcode, count in self.ops if opcode not in _PLUMBING)
+
 
 def sketch_of(program: Program) -> Sketch | None:
     """None for a program that was not compiled, or that is not a function of the user's."""
     module = program.first
-    if program.module_id is None or module is program.after or is_eager_helper(module):
+    is_cache_hit = module.stage == "after_optimizations" and len(program.stages) == 1
+    if program.module_id is None or is_cache_hit or is_eager_helper(module):
         return None
     name, torch = function_name(module), is_torch(module)
     last_ops = reversed(module.entry.instructions[-_LAST_OPS:])
@@ -67,93 +75,94 @@ def sketch_of(program: Program) -> Sketch | None:
         device_grid(module).devices,
         source,
         tuple(
-            Argument(p.op_name or f"#{number}", str(p.shape), p.shape.dims, p.attribute("sharding") or "")
-            for number, p in enumerate(module.entry.parameters)
+            Argument(p.op_name, str(p.shape), p.shape.dims, p.attribute("sharding") or "")
+            for p in _ends(module.entry.parameters)
         ),
         tuple(sorted((opcode, len(found)) for opcode, found in module.by_opcode.items())),
-        tuple(map(_spell, _some_constants(module))),
+        tuple(c.text.partition(" constant(")[2].partition(")")[0][:80] for c in _ends(module.find("constant"))),
+        tuple(cut.attribute("slice") or "" for cut in _ends(module.find("slice"))),
         str(module.entry.root.shape),
     )
 
 
-def _some_constants(module: Module) -> list[Instruction]:
-    found = module.find("constant")
-    return found if len(found) <= 2 * _MOST_CONSTANTS else found[:_MOST_CONSTANTS] + found[-_MOST_CONSTANTS:]
-
-
-def _spell(constant: Instruction) -> str:
-    return constant.text.partition(" constant(")[2].partition(")")[0][:80]
+def _ends(found: list[Instruction]) -> list[Instruction]:
+    return found if len(found) <= 2 * _MOST_KEPT else found[:_MOST_KEPT] + found[-_MOST_KEPT:]
 
 
 class Change(NamedTuple):
-    kind: Literal["shape", "sharding", "constant", "graph", "nothing"]
+    kind: Literal["shape", "sharding", "constant", "slice", "graph", "nothing"]
     values: tuple[str, ...] = ()
     """What it is in each compilation, without repeats."""
     argument: str = ""
 
 
-def families(sketches: Iterable[Sketch]) -> list[list[int]]:
+def families(sketches: Sequence[Sketch]) -> list[list[int]]:
     """The positions of each function's compilations in one process. Hosts that share a folder repeat its ids."""
-    found: dict[Hashable, dict[int | None, int]] = {}
+    tiny = Counter(s.process for s in sketches if s.is_torch and s.work < _FEWEST_TORCH_OPS)
+    kinds = Counter(process for process, _ in {(s.process, s.function) for s in sketches if s.size < _LARGEST_TORCH_OP})
+    found: dict[Hashable, dict[int, int]] = {}
     for position, sketch in enumerate(sketches):
-        found.setdefault((sketch.process, sketch.function), {}).setdefault(sketch.module_id, position)
+        # PyTorch/XLA's eager mode leaves many kinds of small graph, one for each op.
+        is_eager = tiny[sketch.process] >= _MANY_KINDS and kinds[sketch.process] >= _MANY_KINDS
+        if not (is_eager and sketch.size < _LARGEST_TORCH_OP):
+            found.setdefault((sketch.process, sketch.function), {}).setdefault(sketch.module_id, position)
     return [list(family.values()) for family in found.values()]
 
 
 def needless_change(family: Sequence[Sketch], fewest: float) -> Change | None:
     """What makes the function compile again, unless that looks meant."""
     first = family[0]
-    changes = [change for change in (_of_arguments(family), _of_code(family)) if change]
-    if not changes:
+    versions = Counter((s.arguments, s.ops, s.constants, s.slices, s.results) for s in family)
+    if len(versions) < fewest:
         # A function for one device is compiled once for each device that it runs on.
-        is_per_device = first.devices == 1 and len(family) <= _DEVICES_OF_A_HOST
-        return None if is_per_device or first.is_torch else Change("nothing")
-    versions = Counter((s.arguments, s.ops, s.constants, s.results) for s in family)
-    if len(versions) < fewest and max(versions.values()) <= _DEVICES_OF_A_HOST:
-        return None
-    change = changes[0]
-    if change.kind == "shape":
-        work = sum(count for opcode, count in first.ops if opcode not in _PLUMBING)
-        if (first.is_torch and work < _FEWEST_TORCH_OPS) or (len(change.values) >= fewest and _are_buckets(family)):
+        if max(versions.values()) < (max(fewest, _DEVICES_OF_A_HOST + 1) if first.devices == 1 else fewest):
             return None
-        if len(change.values) < fewest:
-            return changes[-1] if changes[-1] is not change or not _are_buckets(family) else None
-    return change
+        if not first.is_torch:
+            return Change("nothing")
+        return Change("constant") if "{...}" in first.constants else Change("graph")
+    of_code = _of_code(family)
+    change = _of_arguments(family)
+    if change is None or (of_code and len(change.values) * 2 < len(versions) and not _are_buckets(family)):
+        return of_code or Change("graph")
+    is_setup = first.is_torch and first.work < _FEWEST_TORCH_OPS
+    return None if change.kind == "shape" and (is_setup or _are_buckets(family)) else change
 
 
 def _distinct(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(values))
 
 
+def _usual(family: Sequence[Sketch], trait: Callable[[Sketch], Hashable]) -> list[Sketch]:
+    """The majority that share a trait, if there is one. A first step often differs from the rest."""
+    value, count = Counter(map(trait, family)).most_common(1)[0]
+    return [sketch for sketch in family if trait(sketch) == value] if count * 2 > len(family) else []
+
+
+def _most_varied(changes: Iterable[Change]) -> Change | None:
+    return max((change for change in changes if len(change.values) > 1), key=lambda c: len(c.values), default=None)
+
+
 def _of_arguments(family: Sequence[Sketch]) -> Change | None:
-    if len({len(sketch.arguments) for sketch in family}) > 1:
-        usual = Counter(len(sketch.arguments) for sketch in family).most_common(1)[0][0]
-        alike = [sketch for sketch in family if len(sketch.arguments) == usual]
-        if len(alike) * 2 <= len(family):
-            return None
-        family = alike  # a first step often has other arguments than the rest
-    columns = list(zip(*(sketch.arguments for sketch in family), strict=True))
-    changes = [Change("shape", _distinct(a.shape for a in column), column[0].name) for column in columns]
-    changes += [Change("sharding", _distinct(a.sharding for a in column), column[0].name) for column in columns]
-    most = max(changes, key=lambda change: len(change.values), default=None)
-    return most if most and len(most.values) > 1 else None
+    changes = []
+    alike = _usual(family, lambda sketch: len(sketch.arguments))
+    for number, column in enumerate(zip(*(sketch.arguments for sketch in alike), strict=True)):
+        name = f"`{column[0].name}`" if column[0].name else str(number) if number < _MOST_KEPT else "near the end"
+        changes.append(Change("shape", _distinct(argument.shape for argument in column), name))
+        changes.append(Change("sharding", _distinct(argument.sharding for argument in column), name))
+    return _most_varied(changes)
 
 
 def _of_code(family: Sequence[Sketch]) -> Change | None:
-    usual, count = Counter(sketch.ops for sketch in family).most_common(1)[0]
-    if count * 2 > len(family):
-        columns = zip(*(sketch.constants for sketch in family if sketch.ops == usual), strict=True)
-        values = max(map(_distinct, columns), key=len, default=())
-        if len(values) > 1:
-            return Change("constant", values)
-    if count < len(family) or len({sketch.results for sketch in family}) > 1:
-        return Change("graph", _distinct(f"{sketch.size:,}" for sketch in family))
-    return None
+    alike = _usual(family, lambda sketch: sketch.ops)
+    constants = (Change("constant", _distinct(c)) for c in zip(*(sketch.constants for sketch in alike), strict=True))
+    slices = (Change("slice", _distinct(c)) for c in zip(*(sketch.slices for sketch in alike), strict=True))
+    return _most_varied((*constants, *slices, Change("graph", _distinct(f"{sketch.size:,}" for sketch in family))))
 
 
 def _are_buckets(family: Sequence[Sketch]) -> bool:
     """Whether the sizes that change are powers of two, or a few round numbers."""
-    columns = zip(*(sketch.arguments for sketch in family), strict=False)
+    alike = _usual(family, lambda sketch: len(sketch.arguments))
+    columns = zip(*(sketch.arguments for sketch in alike), strict=True)
     axes = [set(axis) for column in columns for axis in zip(*(argument.dims for argument in column), strict=False)]
     changing = [sizes for sizes in axes if len(sizes) > 1]
     return bool(changing) and all(
