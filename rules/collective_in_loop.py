@@ -1,7 +1,19 @@
 from collections.abc import Iterator
 
-from hlolint.analysis.loops import call_chain, runs_of, trip_count
-from hlolint.api import Collective, Example, Finding, Instruction, Program, Rule, collectives, format_bytes, place
+from hlolint.analysis.devices import device_grid
+from hlolint.analysis.loops import runs_of, trip_count
+from hlolint.api import (
+    Collective,
+    Computation,
+    Example,
+    Finding,
+    Instruction,
+    Program,
+    Rule,
+    collectives,
+    format_bytes,
+    place,
+)
 
 _MODULE = """
 HloModule recur, num_partitions=4
@@ -59,17 +71,15 @@ class CollectiveInLoop(Rule):
         if not module.find("while"):
             return
         loops: dict[Instruction, list[Collective]] = {}
-        homes = {}
+        nearest: dict[Computation, Instruction | None] = {}
         for collective in collectives(module):
-            home = collective.instruction.computation
-            if home not in homes:
-                homes[home] = next((c for c in call_chain(home) if c.opcode in ("while", "conditional")), None)
-            if (loop := homes[home]) and loop.opcode == "while" and len(loop.callees) == 2:
+            loop = _nearest_control(collective.instruction.computation, nearest)
+            if loop and loop.opcode == "while" and len(loop.callees) == 2:
                 loops.setdefault(loop, []).append(collective)
         findings = [finding for loop, inside in loops.items() for finding in self._check_loop(program, loop, inside)]
         if module is program.after:
             yield from findings
-        elif findings or (not module.is_partitioned and _is_sharded(program)):
+        elif findings or (not module.is_partitioned and device_grid(module).partitions > 1):
             self.skip("only the final module shows which collectives stay in a loop, and the dump has none")
 
     def _check_loop(self, program: Program, loop: Instruction, inside: list[Collective]) -> Iterator[Finding]:
@@ -117,7 +127,15 @@ class CollectiveInLoop(Rule):
         )
 
 
-def _is_sharded(program: Program) -> bool:
-    from hlolint.analysis.devices import device_grid
-
-    return device_grid(program.first).partitions > 1
+def _nearest_control(home: Computation, known: dict[Computation, Instruction | None]) -> Instruction | None:
+    """The innermost loop or conditional around a computation."""
+    passed = []
+    while home not in known:
+        caller = next(iter(home.callers), None)
+        if caller is None or caller.opcode in ("while", "conditional"):
+            known[home] = caller
+        else:
+            passed.append(home)
+            home = caller.computation
+    known.update(dict.fromkeys(passed, known[home]))
+    return known[home]

@@ -73,7 +73,7 @@ class HostSyncInLoop(Rule):
                 seen.add((call.computation, at.source))
             is_debug = "debug_" in call.op_name or not call.shape.bytes
             yield self.warning(
-                f"a loop calls back to the host {f'{count:,} times in each run' if is_exact else 'in every iteration'}",
+                f"a loop calls back to the host {f'{count:,} times a run' if is_exact else 'in every iteration'}",
                 at,
                 related=[place(loop, "the loop")],
                 help="return the values from the `scan` and print them after it, or print under `lax.cond(i % 100 == 0, ...)`"

@@ -42,13 +42,14 @@ class LargeConstant(Rule):
         large.sort(key=lambda constant: -constant.shape.bytes)
         what = f"{len(large):,} constants are" if large[1:] else f"a constant {large[0].shape} is"
         at, use = place(large[0], format_bytes(large[0].shape.bytes), focus="shape"), _first_use(large[0])
+        advice = "pass the data to the jitted function as an argument, instead of closing over it"
+        if is_torch(program.first):
+            advice = "make the tensor on the host, once, and move it with `.to(device)`"
         yield self.warning(
             f"{what} compiled into the program: {with_share(total, program, self.context.topology)}",
             at._replace(source=use.source if use else at.source),
             related=[use] if use else (),
-            help="make the tensor once, outside the step, and move it to the device with `.to(device)`"
-            if is_torch(program.first)
-            else f"pass {'them as arguments' if large[1:] else 'it as an argument'} of the jitted function, instead of closing over {'them' if large[1:] else 'it'}",
+            help=advice,
             involves=large,
             data={"bytes": total, "constants": len(large)},
         )

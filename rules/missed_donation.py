@@ -91,16 +91,12 @@ class MissedDonation(Rule):
         else:
             advice = "name the state in `donate_argnums` of `jax.jit`, and use only the returned values afterwards"
         subject = f"`{largest[0].name}` and {len(state) - 1} more are" if len(state) > 1 else f"`{largest[0].name}` is"
-        at, updated = (
-            place(largest[0].value.instruction, "not donated", focus="shape"),
-            place(update, "its next version"),
-        )
         listed = ", ".join(f"`{b.name}` {format_bytes(b.local.bytes)}" for b in largest[:_MOST_NAMED])
         yield self.warning(
             f"{subject} updated but not donated, so each device holds a second "
             + with_share(total, program, self.context.topology),
-            at._replace(source=updated.source),
-            related=[updated],
+            place(update, "the next version needs a buffer of its own"),
+            related=[place(largest[0].value.instruction, "not donated", focus="shape")],
             notes=[f"the largest: {listed}"] * (len(state) > 1),
             help=advice,
             data={"bytes": total, "arguments": [buffer.name for buffer in largest]},

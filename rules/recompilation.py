@@ -80,8 +80,7 @@ class Recompilation(Rule):
             subject = "one graph" if first.name == "SyncTensorsGraph" else f"`{first.name}`"
             yield self.warning(
                 f"{subject} is compiled {len(family):,} times, {_reason(change)}",
-                summaries[positions[0]][1],
-                related=[summaries[positions[-1]][1]._replace(message="the last time", source=None)],
+                summaries[positions[-1]][1]._replace(message="the last of them"),
                 notes=_values(change),
                 help=(_ADVICE | _TORCH_ADVICE if first.is_torch else _ADVICE)[change.kind],
                 cause=(first.name, first.source, change.kind, change.argument),
