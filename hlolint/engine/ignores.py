@@ -1,10 +1,12 @@
 """Sets aside the findings that the config, or a comment on the source line, tells us to ignore."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from hlolint.analysis.sources import is_library
 from hlolint.api import Finding
 from hlolint.engine.fingerprints import op_path
 from hlolint.engine.hiding import Rules, cause_among, folded
@@ -90,16 +92,20 @@ class Ignores:
     def __init__(self, configured: Sequence[Ignore], sources: SourceFiles, rule_names: Collection[str]) -> None:
         self._configured = configured
         self._sources = sources
+        # A bare file name is too little to show a line by, but enough where that very line names that very rule.
+        self._namesakes = SourceFiles([os.curdir])
         self._rule_names = rule_names
         self._comments: dict[str, dict[int, list[_Comment]]] = {}
 
     def _comments_on(self, finding: Finding) -> list[_Comment]:
-        path, source = finding.at.source_path, finding.at.source
-        if not path or not source:
+        at = finding.at
+        if at.source is None:
             return []
-        if path not in self._comments:
-            self._comments[path] = _comments_by_line(self._sources.lines(path))
-        return self._comments[path].get(source.line, [])
+        file = at.source_path or at.source.file
+        if file not in self._comments:
+            path = at.source_path or (None if is_library(file) else self._namesakes.find(file))
+            self._comments[file] = _comments_by_line(self._sources.lines(path)) if path else {}
+        return self._comments[file].get(at.source.line, [])
 
     def _reason(self, finding: Finding) -> str | None:
         for comment in self._comments_on(finding):

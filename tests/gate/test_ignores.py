@@ -78,3 +78,8 @@ def test_ignores_in_the_config(project, keys, left):
     project.compile("a = sort(x, 8)\nb = negate(x, 8)\n", keep_source=False)
     project.write("hlolint.toml", f'[[ignores]]\nreason = "agreed"\n{keys}\n')
     assert [rule for rule, _ in project.flagged()] == left
+
+
+def test_a_comment_counts_in_a_top_level_file_of_another_checkout(project):
+    project.compile(f"a = sort(x, 8)  {MARK}\nb = sort(x, 8)\n", file="train.py", checkout="/workspace")
+    assert project.flagged() == [("sorting", 2)]
