@@ -1,6 +1,7 @@
 """What `hlolint diff` prints, as text and as JSON."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -128,7 +129,10 @@ class _ProgramLayout:
     def _row(self, growth: int, what: str, source: Source | None, *, is_old: bool) -> Iterator[Text]:
         head = Text(f"{_signed(growth):>13}  ", "red" if growth > 0 else "green")
         spot = Place(self.program.file, source=source)
-        spot = spot if is_old else self.locate(spot)  # the file at hand is the new one
+        if not is_old:
+            spot = self.locate(spot)
+        elif source and os.path.isabs(source.file):  # the file at hand is the new one, so only its path is of use
+            spot = self.locate(spot)._replace(source_text=None)
         where = f", {'was at' if is_old else 'at'} {source_location(spot)}" if source else ""
         yield from wrapped(Text.assemble(head), what + where, self.width)
         if code := one_line(spot.source_text or "").strip():
@@ -192,8 +196,9 @@ def render(comparison: Comparison, locate: Locate, width: int = 80) -> Text:
     blocks = [list(finding_lines(finding, width)) for finding in comparison.new_findings]
     for finding in comparison.fixed_findings:
         head = Text.assemble((f"fixed[{finding.rule}]", "bold green"), ": ")
-        was = location(finding.at._replace(source_path=None))
-        blocks.append(list(wrapped(head, f"{one_line(finding.message)} (was at {was})", width, indent=2)))
+        blocks.append(
+            list(wrapped(head, f"{one_line(finding.message)} (was at {location(finding.at)})", width, indent=2))
+        )
     changed = _changed_programs(comparison)
     blocks += [list(_ProgramLayout(program, locate, width).lines()) for program in changed[:_MOST_PROGRAMS]]
     blocks += [list(problem_lines(problem, width)) for problem in comparison.errors]

@@ -41,6 +41,6 @@ def remedies(profile: MemoryProfile) -> list[Remedy]:
     found = [remedy for remedy in found if remedy.frees >= _WORTH_SAYING * profile.total]
     excess = profile.total - (profile.device_memory or 0)
     found.sort(key=lambda remedy: (remedy.kind != "donate" or remedy.frees < excess, -remedy.frees))
-    if found and found[0].frees >= excess and found[0].kind != "split":
+    if found and found[0].frees >= excess and found[0].kind not in ("split", "donate"):  # those two may not apply
         return found[:1]
     return found[:2] or [Remedy("more-devices", 0, tuple(buffers))]
