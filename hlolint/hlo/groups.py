@@ -123,11 +123,10 @@ def resolve_groups(groups: DeviceGroups, mode: GroupMode, replicas: int, partiti
             return DeviceGroups(DeviceOrder(factors=[(replicas, partitions), *factors]), groups.size)
         if mode == "cross-replica":
             return DeviceGroups(DeviceOrder(factors=[(partitions, 1), *by_replica]), groups.size)
-        if groups.size == 1:
-            return DeviceGroups(DeviceOrder(factors=[*by_replica, (partitions, 1)]), partitions)
+        return DeviceGroups(DeviceOrder(factors=[*by_replica, (partitions, 1)]), groups.size * partitions)
     listed, each = groups.members, range(partitions)
     if mode == "cross-partition":
         return DeviceGroups.of([[r * partitions + p for p in group] for r in range(replicas) for group in listed])
     if mode == "cross-replica":
         return DeviceGroups.of([[r * partitions + p for r in group] for p in each for group in listed])
-    return DeviceGroups.of([[r * partitions + p for p in each for r in group] for group in listed])
+    return DeviceGroups.of([[r * partitions + p for r in group for p in each] for group in listed])

@@ -142,7 +142,7 @@ def test_group_modes_match_their_definition(replicas, partitions, data):
     expected = {
         "cross-replica": lambda: [grid[group, p] for group in listed for p in range(partitions)],
         "cross-partition": lambda: [grid[r, group] for group in listed for r in range(replicas)],
-        "cross-replica-and-partition": lambda: [grid[group].T.ravel() for group in listed],
+        "cross-replica-and-partition": lambda: [grid[group].ravel() for group in listed],
         "flattened": lambda: listed,
     }[mode]()
     resolved = resolve_groups(DeviceGroups.of(listed.tolist()), mode, replicas, partitions)
