@@ -57,10 +57,10 @@ class AllReduceOverCopies(Rule):
         if not has_sums or device_grid(module).partitions == 1:
             return
         from hlolint.analysis.replication.copies import summed_copies
-        from hlolint.analysis.replication.questions import replication_of
+        from hlolint.analysis.replication.questions import Replication
         from hlolint.analysis.replication.wording import group_text
 
-        for found in summed_copies(replication_of(module, program.before), program.before):
+        for found in summed_copies(Replication(module, program.before), program.before):
             if not found.devices:
                 self.skip("the text lacks a table of shard offsets, or a sharding: add --xla_dump_hlo_as_proto")
                 continue

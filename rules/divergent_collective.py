@@ -79,9 +79,9 @@ class DivergentCollective(Rule):
             if not ("while" in module.by_opcode or "conditional" in module.by_opcode) or not collectives(module):
                 continue
             from hlolint.analysis.replication.divergence import divergences
-            from hlolint.analysis.replication.questions import replication_of
+            from hlolint.analysis.replication.questions import Replication
 
-            found = list(divergences(replication_of(module, program.before)))
+            found = list(divergences(Replication(module, program.before, in_any_trip=True)))
             findings = [self._report(program, module, each, each.difference) for each in found if each.difference]
             if findings:
                 yield from findings
@@ -107,13 +107,15 @@ class DivergentCollective(Rule):
             message += f", if they get different values for argument {names}"
         is_scalar = all(p.shape.size <= (found.groups.order.count if mesh else 2) for p in difference.presumed)
         axis = axes or "axis_name"
+        # Twin collectives hang on CPU, but for the releases that keep their meshes in the header and pair by channel.
+        may_meet = found.is_mirrored and (program.backend != "cpu" or bool(program.first.shardy_meshes))
         return self.finding(
-            "error" if not difference.presumed else "note" if is_scalar else "warning",
+            "note" if difference.presumed and is_scalar else "warning" if difference.presumed or may_meet else "error",
             message,
             found.collective,
             related=[place(found.control, f"its condition depends on {wording.origin_text(difference)}")],
             notes=[
-                "every branch has such a collective, but they are separate ones, and do not meet"
+                "each branch has such a collective, but they are separate ops: the job hangs unless the runtime pairs them"
                 if found.is_mirrored
                 else "a collective waits for all members of its group, so the job hangs"
             ],

@@ -57,10 +57,11 @@ class InvalidDeviceGroups(Rule):
         yield from findings
 
     def _check(self, program: Program, module: Module) -> Iterator[Finding]:
-        for instruction, problem, focus in self._misfits(module):
+        for instruction, problem, focus in self._misfits(
+            module, is_verified=module is not program.first and bool(program.finished)
+        ):
             # An XLA that finished the compile did not mind, whatever the current one would say.
-            is_verified = instruction.opcode != "collective-broadcast"
-            compiled = is_verified and program.finished and program.last is not module
+            compiled = program.finished and program.last is not module and instruction.opcode != "collective-broadcast"
             yield self.finding(
                 "warning" if compiled else "error",
                 f"{instruction.opcode} `{instruction.name}` {problem}",
@@ -71,7 +72,8 @@ class InvalidDeviceGroups(Rule):
             related = [place(other, "this is its other half")] if other else []
             yield self.error(f"{at.opcode} `{at.name}` {problem}", at, related=related, help=_HELP[kind])
 
-    def _misfits(self, module: Module) -> Iterator[tuple[Instruction, str, str]]:
+    def _misfits(self, module: Module, *, is_verified: bool) -> Iterator[tuple[Instruction, str, str]]:
+        """Shapes are slow to read, and XLA has checked those of a module that it made itself (`is_verified`)."""
         verdicts: dict[object, str | None] = {}
         for collective in collectives(module):
             instruction, kind, grid = collective.instruction, collective.kind, device_grid(module)
@@ -81,7 +83,7 @@ class InvalidDeviceGroups(Rule):
             mode = group_mode(instruction)
             lacks_channel = mode == "cross-replica" and instruction.flag("use_global_device_ids")
             key: tuple[object, ...] = (instruction.opcode, instruction.attribute(focus), mode, lacks_channel)
-            if kind != "all-reduce":
+            if kind != "all-reduce" and not is_verified:
                 key += (
                     instruction.shape,
                     instruction.attribute("dimensions"),
@@ -91,6 +93,9 @@ class InvalidDeviceGroups(Rule):
                 if kind == "collective-permute":
                     misfit = permute_misfit(instruction, mode, grid)
                     verdicts[key] = misfit and f"has pairs that {misfit}"
+                elif lacks_channel and module.format == "proto":
+                    verdicts[key] = None
+                    self.skip("a proto does not tell channel 0 from no channel: add --xla_dump_hlo_as_text")
                 elif lacks_channel:
                     verdicts[key] = "has `use_global_device_ids=true`, but no `channel_id`"
                 else:

@@ -51,7 +51,7 @@ class ShardOffsetOverflow(Rule):
         from hlolint.analysis.replication.offsets import needs_elided_table, overflows
 
         devices = device_grid(module).devices
-        if devices > 10 and needs_elided_table(module):
+        if needs_elided_table(module):
             self.skip("the text lacks a table of shard offsets: add --xla_dump_hlo_as_proto")
         own = "widen the index before you multiply: `lax.axis_index(name).astype(jnp.int64) * size`, with `jax_enable_x64` on"
         compilers = "upgrade JAX, or keep each dimension below 2**31 elements: make the array with two dimensions, and shard the first"
@@ -64,7 +64,7 @@ class ShardOffsetOverflow(Rule):
                 related=[use] if found.user is not found.at else (),
                 notes=() if is_users else ["the partitioner wrote this arithmetic, to find where each shard starts"],
                 help=own if is_users else compilers,
-                cause=at.source or use.source or (found.wanted, found.device),
+                cause=at.source or use.source or found.at.shape.element_type,
                 involves=[found.user],
                 data={"device": found.device, "expected": found.wanted, "actual": found.held, "devices": found.devices},
             )

@@ -54,9 +54,9 @@ class UnreplicatedOutput(Rule):
         elif not any(call.target in _JOINS for call in module.find("custom-call")):
             return
         from hlolint.analysis.replication.claims import region_claims, result_claims
-        from hlolint.analysis.replication.questions import replication_of
+        from hlolint.analysis.replication.questions import Replication
 
-        replication = replication_of(module)
+        replication = Replication(module)
         for claim in result_claims(module) if module.is_partitioned else region_claims(module):
             verdict = replication.compare(claim.value, claim.copies)
             if verdict == "undecided":

@@ -64,8 +64,8 @@ def pairs_misfit(pairs: Sequence[Sequence[int]], count: int | None, noun: str, r
 
 def permute_misfit(permute: Instruction, mode: GroupMode, grid: DeviceGrid) -> str | None:
     # The in-place form may use a device once for each of its slices, and it has fewer slices than offsets.
-    is_in_place = len(permute.operands) == 4 and permute.attribute("slice_sizes") is not None
-    repeats = max(len(permute.operands[2].shape.leaves), 1) if is_in_place else 1
+    shapes = [operand.shape for operand in permute.operands]
+    repeats = max(len(shapes[2].leaves), 1) if len(shapes) == 4 else 1
     return pairs_misfit(permute.source_target_pairs, _id_count(mode, grid), _noun(mode), repeats)
 
 

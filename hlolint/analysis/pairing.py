@@ -1,12 +1,12 @@
 """Starts without their done, and sends without their recv."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.group_checks import pairs_misfit
 from hlolint.hlo import Instruction, Module
-from hlolint.hlo.groups import parse_id_lists
 
 _DONE_OF = {
     **{f"{op}-start": f"{op}-done" for op in ("all-reduce", "all-gather", "collective-permute", "copy", "async")},
@@ -62,8 +62,8 @@ def _start_problem(start: Instruction, dones: list[Instruction], done_opcode: st
 
 
 def _peers(transfer: Instruction) -> tuple[tuple[int, ...], ...]:
-    text = transfer.frontend_attributes.get(_PEERS)
-    return tuple(sorted(pair for pair in parse_id_lists(text) if len(pair) == 2)) if text else ()
+    pairs = re.findall(r"\{\s*(-?\d{1,18})\s*,\s*(-?\d{1,18})\s*\}", transfer.frontend_attributes.get(_PEERS, ""))
+    return tuple(sorted((int(source), int(target)) for source, target in pairs))
 
 
 def unmatched_transfers(module: Module) -> Iterator[Unpaired]:

@@ -38,7 +38,12 @@ def summed_copies(replication: Replication, before: Module | None) -> Iterator[C
     users_sums = before.find(*SUMS) if before else []
     users_groups = {partners(instruction) for instruction in users_sums}
     has_no_repeats = before is not None and not _repeats_data(before)
+    has_updates = "dynamic-update-slice" in module.by_opcode
     for collective in module.find(*SUMS):
+        # A combined all-reduce has the name of only one of its parts.
+        is_combined = len(collective.operands) > 1
+        if not has_no_repeats and (not has_updates if is_combined else _ADDS_TERMS.search(_primitive(collective))):
+            continue
         for frame in flow.frames_of(collective.computation)[:1]:
             for operand in flow.operands((frame, collective, ())):
                 placings = _placings(replication, operand)
@@ -64,7 +69,6 @@ def _primitive(instruction: Instruction) -> str:
 def _is_partitioners(collective: Instruction, before: Module | None, user_sums_alike: bool) -> bool:
     if before is not None and not user_sums_alike:
         return not _USERS_SUM.search(_primitive(collective))  # a custom partitioning rule brings its own
-    # A combined all-reduce has the marks of only one of its parts.
     if len(collective.operands) > 1 or _USERS_SUM.search(_primitive(collective)):
         return False
     return collective.frontend_attributes.get("is_spmd_generated") == "true" or bool(
@@ -74,7 +78,8 @@ def _is_partitioners(collective: Instruction, before: Module | None, user_sums_a
 
 def _is_join(collective: Instruction, placings: list[Value]) -> bool:
     """A sum in the user's program can look like one, once each device is left with a single term."""
-    if not placings or _ADDS_TERMS.search(primitive := _primitive(collective)):
+    primitive = _primitive(collective) if len(collective.operands) == 1 else ""
+    if not placings or _ADDS_TERMS.search(primitive):
         return False
     return placings[0][1].opcode != "select" or bool(_PICKS.search(primitive))
 

@@ -1,6 +1,7 @@
 """Arithmetic on the device's id that wraps around, and is then used as a position."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from hlolint.analysis.devices import device_grid
@@ -14,8 +15,11 @@ from hlolint.hlo.devices import expand_factors
 _ARITHMETIC = ("multiply", "add", "shift-left", "convert")
 _CARRIES = frozenset(("add", "subtract", "multiply", "select", "clamp", "maximum", "minimum", "divide", "convert"))
 _MOVES = frozenset(("broadcast", "reshape", "bitcast", "copy", "concatenate", "slice", "transpose"))
+_SCRAMBLES = frozenset(("xor", "and", "remainder", "shift-right-logical", "shift-right-arithmetic", "bitcast-convert"))
 _FIRST_INDEX = {"dynamic-slice": 1, "dynamic-update-slice": 2, "gather": 1}
 _MOST_STEPS = 2000
+_SMALLER_FACTORS = 1024
+_S32 = -(2**31), 2**31 - 1
 
 Use = Literal["index", "position", "comparison"]
 _Carried = tuple[Frame, Instruction, tuple[int, ...], bool]
@@ -36,37 +40,68 @@ class Overflow(NamedTuple):
 
 def overflows(module: Module) -> Iterator[Overflow]:
     flow = flow_of(module)
-    for opcode in _ARITHMETIC:
-        for instruction in module.by_opcode.get(opcode, ()):
-            shape = instruction.shape
-            limits = integer_range(shape.element_type)
+    if not module.is_partitioned or _has_large_product(module):
+        for instruction in (i for opcode in _ARITHMETIC for i in module.by_opcode.get(opcode, ())):
+            limits = integer_range(instruction.shape.element_type)
             # Unsigned sums wrap by design: XLA subtracts that way, and random bits are made of them.
-            if limits is None or (limits[0] == 0 and opcode in ("add", "shift-left")):
-                continue
-            for frame in flow.frames_of(instruction.computation):
-                if found := _overflow((frame, instruction, ()), limits):
-                    yield found
-                    break
+            if limits and (limits[0] or instruction.opcode not in ("add", "shift-left")):
+                values = ((frame, instruction, ()) for frame in flow.frames_of(instruction.computation))
+                yield from islice(filter(None, (_overflow(value, _wanted(value), limits) for value in values)), 1)
+    if sizes := _large_shard_sizes(module):
+        for value in _look_ups(module):
+            if found := _overflow(value, _unwrapped(indices_of(module).exact(value), sizes), _S32):
+                yield found
 
 
 def needs_elided_table(module: Module) -> bool:
-    """Whether an offset that is scaled and then widened comes from a table that the text leaves out."""
-    flow, indices = flow_of(module), indices_of(module)
-    for convert in module.find("convert"):
-        if convert.shape.element_type in ("s64", "u64") and convert.shape.size == 1 and convert.operands:
-            for frame in flow.frames_of(convert.computation)[:1]:
-                narrow = flow.behind(flow.operand((frame, convert, ()), 0))
-                if narrow[1].opcode == "multiply" and indices.needs_elided_constant(narrow):
-                    return True
+    """Whether shards are large enough to overflow, and the text leaves out the table of their offsets."""
+    return bool(_large_shard_sizes(module)) and any(map(indices_of(module).needs_elided_constant, _look_ups(module)))
+
+
+def _has_large_product(module: Module) -> bool:
+    """Spares the search in a final module. Its constants are folded, so one factor does most of an overflow."""
+    devices = device_grid(module).devices
+    for product in (*module.by_opcode.get("multiply", ()), *module.by_opcode.get("shift-left", ())):
+        if limits := integer_range(product.shape.element_type):
+            sources = (o.operands[0] if o.opcode == "broadcast" and o.operands else o for o in product.operands)
+            literals = [source.literal for source in sources if source.opcode == "constant" and source.shape.size == 1]
+            factor = abs(literals[0][0]) if literals and literals[0] else limits[1]
+            if product.opcode == "shift-left":
+                factor = 1 << min(int(factor), 64) if limits[0] else 0
+            if factor * devices * _SMALLER_FACTORS > min(limits[1], _S32[1]):
+                return True
     return False
 
 
-def _overflow(value: Value, limits: tuple[int, int]) -> Overflow | None:
+def _large_shard_sizes(module: Module) -> set[int]:
+    """The dimensions that would reach 2**31 if each device had one such shard."""
+    least = _S32[1] // device_grid(module).devices
+    holders = (*module.entry.parameters, module.entry.root, *module.by_opcode.get("iota", ()))
+    shapes = {holder.shape for holder in (*holders, *module.by_opcode.get("dynamic-slice", ()))}
+    return {size for shape in shapes for leaf in shape.leaves for size in leaf.dims if size > least}
+
+
+def _look_ups(module: Module) -> Iterator[Value]:
+    for row in module.by_opcode.get("dynamic-slice", ()):
+        if row.shape.size == 1 and row.shape.element_type == "s32":
+            yield from ((frame, row, ()) for frame in flow_of(module).frames_of(row.computation)[:1])
+
+
+def _unwrapped(offsets: Table | None, sizes: set[int]) -> Table | None:
+    """The partitioner's table of offsets as it was meant, if it holds multiples of a shard's size that wrapped."""
+    held = set(offsets.values) if offsets else set()
+    for size in sorted(sizes):
+        meant = {(n * size - _S32[0]) % 2**32 + _S32[0]: n * size for n in range(len(held))}
+        if offsets and meant.keys() == held:
+            return combine(meant.__getitem__, offsets)
+    return None
+
+
+def _overflow(value: Value, wanted: Table | None, limits: tuple[int, int]) -> Overflow | None:
     instruction = value[1]
-    wanted = _wanted(value)
     if wanted is None or wanted.is_uniform or limits[0] <= wanted.bounds[0] <= wanted.bounds[1] <= limits[1]:
         return None
-    use = _use_as_position(value, is_strict=limits[0] == 0 or limits[1] < 2**31 - 1)
+    use = _use_as_position(value, wanted, is_strict=limits[0] == 0 or limits[1] < 2**31 - 1)
     if use is None:
         return None
     wraps = combine(lambda number: not limits[0] <= number <= limits[1], wanted)
@@ -97,36 +132,42 @@ def _wanted(value: Value) -> Table | None:
     return unbounded(instruction.opcode, *tables) if tables else None
 
 
-def _use_as_position(start: Value, *, is_strict: bool) -> tuple[Instruction, Use] | None:
-    """Hashes and seeds wrap on purpose; they go on into bit operations, and never here.
+def _use_as_position(start: Value, wanted: Table, *, is_strict: bool) -> tuple[Instruction, Use] | None:
+    """Hashes and seeds wrap on purpose. They are told by the bit operation or the remainder that they go on into.
 
     In an unsigned or short type (`is_strict`), the unsharded program wraps alike, so the value must first be widened.
     """
     frame, first, _ = start
-    if not is_strict and first.opcode == "add" and _meets_iota(start) and not _is_hashed(first):
-        return first, "position"
+    uses: list[tuple[Instruction, Use]] = []
+    if not is_strict and first.opcode == "add" and _iota_in(start):
+        uses.append((first, "position"))
+    stride, is_hashed = min(abs(value - wanted.values[0]) or 1 << 64 for value in wanted.values[:4096]), False
     pending: list[_Carried] = [(frame, first, (), not is_strict)]
     seen = set(pending)
     while pending and len(seen) < _MOST_STEPS:
         frame, value, path, counts = pending.pop()
         following: list[_Carried] = []
-        if value is frame.computation.root and frame.parent and frame.caller and not frame.branch:
+        if value is frame.computation.root and frame.parent and frame.caller:
             following.append((frame.parent, frame.caller, path, counts))
         for user in value.users:
-            number = user.operands.index(value)
-            if not path and number >= _FIRST_INDEX.get(user.opcode, 1 if user.opcode == "scatter" else number + 1):
-                return user, "index"
-            if user.opcode == "add" and _meets_iota((frame, user, ())):
-                if counts and not _is_hashed(user):
+            is_hashed |= user.opcode in _SCRAMBLES
+            first_index = _FIRST_INDEX.get(user.opcode, len(user.operands))
+            if not path and value in user.operands[first_index:]:
+                uses.append((user, "index"))
+            elif user.opcode == "add" and (iota := _iota_in((frame, user, ()))):
+                if counts and stride in iota.shape.dims:  # shards that lie end to end, whatever becomes of them
                     return user, "position"
+                if counts:
+                    uses.append((user, "position"))
+                    following.append((frame, user, (), counts))
             elif user.opcode == "compare" and counts and user.attribute("direction") not in ("EQ", "NE"):
                 if not any(map(_is_zero, flow_of(user.module).operands((frame, user, ())))):  # as in `%` and indexing
-                    return user, "comparison"
+                    uses.append((user, "comparison"))
             else:
                 following += _onward(frame, value, user, path, counts)
         pending += [step for step in following if step not in seen]
         seen.update(following)
-    return None
+    return uses[0] if uses and not is_hashed else None
 
 
 def _onward(
@@ -154,17 +195,11 @@ def _is_zero(value: Value) -> bool:
     return indices_of(value[1].module).exact(value) == uniform(0)
 
 
-def _meets_iota(addition: Value) -> bool:
+def _iota_in(addition: Value) -> Instruction | None:
+    """The operand that numbers the elements, if there is one."""
     flow, indices = flow_of(addition[1].module), indices_of(addition[1].module)
-    return any(
-        flow.behind(operand, _MOVES | {"convert"})[1].opcode == "iota"
-        or ((known := indices.of(operand)) and known.by_element)
-        for operand in flow.operands(addition)
-    )
-
-
-def _is_hashed(counter: Instruction) -> bool:
-    return bool(counter.users) and all(
-        user.opcode in ("xor", "shift-right-logical", "bitcast-convert") or user.shape.element_type == "u32"
-        for user in counter.users
-    )
+    for operand in flow.operands(addition):
+        source = flow.behind(operand, _MOVES | {"convert"})
+        if source[1].opcode == "iota" or ((known := indices.of(source)) and known.by_element):
+            return source[1]
+    return None

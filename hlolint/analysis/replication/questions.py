@@ -34,12 +34,17 @@ Verdict = Difference | Literal["same", "undecided"]
 
 
 class Replication:
-    def __init__(self, module: Module, before: Module | None) -> None:
+    """`before` is the compiler's input, which has the arguments' shardings where a final module has lost them.
+
+    With `in_any_trip`, a difference counts even if it lasts only for a loop's first trip.
+    """
+
+    def __init__(self, module: Module, before: Module | None = None, *, in_any_trip: bool = False) -> None:
         self.module = module
         self.flow = flow_of(module)
         self.indices = indices_of(module)
         self._before = before
-        self._solver = Solver(module, before)
+        self._solver = Solver(module, before, in_any_trip=in_any_trip)
         self._scoped: dict[DeviceGroups, Solver] = {}
 
     def spread(self, value: Value) -> Spread:
@@ -139,10 +144,3 @@ def _reach(starts: Iterable[Value], following: Callable[[Value], Iterable[Value]
                 seen.add(other)
                 reached.append(other)
     return reached
-
-
-def replication_of(module: Module, before: Module | None = None) -> Replication:
-    """`before` is the compiler's input, which has the arguments' shardings where a final module has lost them."""
-    if Replication not in module.facts:
-        module.facts[Replication] = Replication(module, before)
-    return module.facts[Replication]  # type: ignore[no-any-return]

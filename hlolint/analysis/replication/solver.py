@@ -13,7 +13,12 @@ _MOST_REVISIONS = 16  # of one part of a loop's state; it is then given up as un
 
 
 class Solver:
-    def __init__(self, module: Module, before: Module | None, scope: DeviceGroups | None = None) -> None:
+    """A proof about a loop's state holds once the loop has settled or, with `in_any_trip`, in its first trip too."""
+
+    def __init__(
+        self, module: Module, before: Module | None, scope: DeviceGroups | None = None, *, in_any_trip: bool = False
+    ) -> None:
+        self._in_any_trip = in_any_trip
         self._flow = flow_of(module)
         self._indices = indices_of(module)
         self._transfer = Transfer(module, before, scope)
@@ -81,7 +86,9 @@ class Solver:
         if state not in self._revisions:
             self._revisions[state] = 0
             return first
-        earlier, merged = self.spreads[state], either([first, (yield following)], state)
-        merged = settled(merged._replace(may=join(earlier.may, merged.may)))
+        earlier, later = self.spreads[state], (yield following)
+        merged = either([first, later], state)
+        must = merged.must if self._in_any_trip else later.must
+        merged = settled(merged._replace(may=join(earlier.may, merged.may), must=must))
         self._revisions[state] += merged != earlier
         return merged if self._revisions[state] < _MOST_REVISIONS else self._transfer.unknown

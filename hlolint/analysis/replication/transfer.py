@@ -223,6 +223,8 @@ class Transfer:
                         return (yield from self._masked(value, exact, absorbing, other))
         spreads = yield from _read(operands)
         result = combined(spreads, value)
+        if opcode == "xor" and value[1].shape.element_type == "u32" and result.must.digits:
+            return result._replace(has_data=True)  # random bits are as good as data, even from a constant key
         if result.may.is_uniform or opcode not in _LOSES_DETAIL:
             return result
         if not result.has_data:
