@@ -19,12 +19,14 @@ from hlolint.engine.result import Result
 from hlolint.engine.settings import Settings
 from hlolint.engine.source_files import SourceFiles
 from hlolint.hlo import HloError, Instruction, Module
+from hlolint.hlo.excerpt import Excerpt
 from hlolint.report.html import model, page
 from hlolint.topology import Topology, TopologyError
 from hlolint.units import plural
 from hlolint.workflows.neighbourhood import graph_around
 
 _MOST_GRAPHS = 150
+_MOST_FUSED = 30
 _MOST_MAPS = 4
 _MOST_PLOTS = 4
 _SMALLEST_SHARE_PLOTTED = 0.01
@@ -152,8 +154,13 @@ class _Opened:
         transfers = self._transfers_of(culprit.module)
         wrapped = [callee.root for callee in culprit.callees if culprit.opcode == "async-start"]
         transfer = next((transfers[one] for one in (culprit, *wrapped, *related) if one in transfers), None)
-        groups = transfer and self._map(transfer.pattern, f"{transfer.kind} %{transfer.instruction.name}")
-        return model.Surroundings(graph_around(culprit, related), groups or None, culprit.full_stack(), culprit.text)
+        groups = transfer and self._map(transfer.pattern, f"%{transfer.instruction.name}")
+        fused = culprit.callees[0].instructions if culprit.opcode == "fusion" and culprit.callees else []
+        inside = [(one.line, Excerpt.of(one)) for one in fused[-_MOST_FUSED:]]
+        graph = graph_around(culprit, related)
+        return model.Surroundings(
+            graph, groups or None, culprit.full_stack(), culprit.text, inside, len(fused) - len(inside)
+        )
 
     def _transfers_of(self, module: Module) -> dict[Instruction, Transfer]:
         if module.stage not in self._transfers:

@@ -6,12 +6,16 @@ from hlolint.analysis.loops import argument_of
 from hlolint.analysis.sources import user_source
 from hlolint.hlo import Instruction
 from hlolint.hlo.excerpt import Excerpt
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES, ELEMENTWISE
 from hlolint.report.html.model import Graph, Node
+from hlolint.units import plural
 
 _OPERAND_LEVELS, _USER_LEVELS = (4, 4, 3), (3, 3)
 """How many instructions are taken at each distance."""
 _LONGEST_PATH, _MOST_SEARCHED = 5, 2000
+_LONGEST_GROUPS = 34
+"""Characters. Longer groups are only counted."""
+_PLUMBING = ("parameter", "constant", "broadcast", "bitcast", "tuple", "get-tuple-element", "fusion")
 _DETAILS = ("custom_call_target", "replica_groups", "source_target_pairs", "sharding", "kind", "index", "dimensions")
 
 
@@ -89,6 +93,15 @@ def _node(instruction: Instruction, role: str | None, chosen: Collection[Instruc
 def _detail(instruction: Instruction, excerpt: Excerpt) -> str:
     if instruction.opcode == "constant":
         return excerpt.operands
+    if instruction.opcode == "fusion" and instruction.callees:
+        opcodes = dict.fromkeys(inner.opcode for inner in reversed(instruction.callees[0].instructions))
+        if telling := [opcode for opcode in opcodes if opcode not in _PLUMBING]:
+            return ", ".join(sorted(telling, key=lambda opcode: opcode in ELEMENTWISE))
     attributes = dict(excerpt.attributes)
+    if instruction.target == "Sharding" and "sharding" in attributes:
+        return attributes["sharding"]
+    if len(attributes.get("replica_groups", "")) > _LONGEST_GROUPS:
+        groups = instruction.replica_groups
+        return plural(groups.count, "group") + f" of {groups.size:,}" * groups.is_uniform
     key = next((key for key in _DETAILS if attributes.get(key, "{}") != "{}"), None)
     return "" if key is None else f"{key}={attributes[key]}" if key in ("index", "dimensions") else attributes[key]

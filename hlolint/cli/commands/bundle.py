@@ -22,7 +22,7 @@ def command(paths: tuple[str, ...], output: str, redact: bool, **flags: Any) -> 
     code is 0 whatever was found.
     """
     from hlolint.report.terminal import problem_lines
-    from hlolint.workflows.bundle import make_bundle
+    from hlolint.workflows.bundle.making import make_bundle
     from hlolint.workflows.bundle.summary import summary
 
     _check_output(output, paths)

@@ -8,7 +8,7 @@ from hlolint.analysis.sources import is_library
 from hlolint.api import Finding, Place
 from hlolint.report.html import code, graph, groups
 from hlolint.report.html.markup import Content, Markup, facts, prose, shortened, tag
-from hlolint.report.html.model import Details, Graph, Surroundings
+from hlolint.report.html.model import Details, Graph, GroupMap, Surroundings
 from hlolint.report.words import dump_location, notes_of, one_line, source_location
 from hlolint.units import plural
 
@@ -62,8 +62,9 @@ def render(card: Card, around: Surroundings, details: Details) -> Markup:
         _places(finding, details),
         tag("ul.notes", (tag("li", _remark(note)) for note in notes)) if (notes := notes_of(finding)) else None,
         tag("div.help", tag("b", "Fix"), tag("div", _remark(finding.help))) if finding.help else None,
-        _panel("Device groups", groups.render(around.groups), is_open=True) if around.groups else None,
+        _groups(around.groups) if around.groups else None,
         _graph(around.graph, finding) if around.graph else None,
+        _inside(around) if around.inside else None,
         _panel("Origin and fingerprint", _origin(finding, around)),
         id=card.anchor,
         data_severity=finding.severity,
@@ -122,6 +123,18 @@ def _graph(around: Graph, finding: Finding) -> Markup:
     figure = tag("figure", tag("div.scroll", graph.render(around)), tag("figcaption", legend))
     listing = _panel("The same, as HLO", tag("div.place", rows))
     return Markup(_panel("Instructions around it", figure, is_open=True) + listing)
+
+
+def _groups(around: GroupMap) -> Markup:
+    """One group of everyone, on no machine, says little."""
+    says_much = bool(around.topology or around.pairs or len(around.groups) > 1)
+    return _panel("Device groups", groups.render(around), is_open=says_much)
+
+
+def _inside(around: Surroundings) -> Markup:
+    rows = [code.row(line, code.instruction(excerpt, marked=False)) for line, excerpt in around.inside]
+    earlier = tag("div.path", f"after {plural(around.more_inside, 'more instruction')}") if around.more_inside else None
+    return _panel("Inside the fusion", tag("div.place", earlier, rows))
 
 
 def _origin(finding: Finding, around: Surroundings) -> Markup:

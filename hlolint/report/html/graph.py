@@ -13,6 +13,8 @@ _CHARACTER, _LINE, _PADDING = 6.7, 15, 10
 _MOST_CHARACTERS = 34
 _GAP_ACROSS, _GAP_DOWN, _MARGIN = 18, 36, 18
 _SWEEPS = 4
+_SMALLEST_SCALE = 0.8
+"""A wide graph shrinks this far, and then scrolls."""
 
 
 class _Box:
@@ -31,7 +33,7 @@ class _Box:
 
 def _lines(node: Node) -> list[str]:
     """A name says nothing of the opcode, so both are shown unless they agree."""
-    is_plain = node.name.rstrip("0123456789").rstrip(".") == node.opcode
+    is_plain = f"_{node.name.partition('.')[0]}".endswith(f"_{node.opcode}")
     return [node.name if is_plain else f"{node.opcode} %{node.name}", node.shape, *filter(None, [node.detail])]
 
 
@@ -94,7 +96,8 @@ def render(graph: Graph) -> Markup:
     width = max(box.x + box.width / 2 for box in every) + _MARGIN
     height = max(box.y + box.height for box in every) + _MARGIN
     drawn = [_node(box, box.node) for box in boxes if box.node]
-    return svg("graph", width, height, "The instructions around the finding", map(_edge, routes), drawn)
+    picture = svg("graph", width, height, "The instructions around the finding", map(_edge, routes), drawn)
+    return tag("div", picture, style=f"min-width:{_SMALLEST_SCALE * width:.0f}px")
 
 
 def _port(box: _Box, neighbour: _Box, neighbours: list[_Box]) -> float:

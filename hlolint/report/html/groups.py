@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from math import ceil, hypot
 
 from hlolint.report.html.floor_plan import plan_of
-from hlolint.report.html.markup import Markup, svg, tag
+from hlolint.report.html.markup import Markup, prose, svg, tag
 from hlolint.report.html.model import GroupMap
 from hlolint.topology import Topology
 from hlolint.topology.fabrics import Switch
 from hlolint.units import format_ids, plural
 
-_MOST_DEVICES = 256
+_MOST_DEVICES, _MOST_NODES = 256, 8
 _COLOURS = 8
 _CELL_HEIGHT, _PADDING, _NODE_GAP, _TITLE = 24, 14, 12, 16
+_ROOM_FOR_ARROWS = 16
 _WIDEST = 960
 
 
@@ -25,15 +26,16 @@ class _Drawing:
         self.plan = plan_of(machine.fabric, self.chips)
         # Where not all nodes fit, those of the first groups say the most.
         self.used = list(dict.fromkeys(machine.node_of(device) for group in groups.groups for device in group))
-        self.nodes = sorted(self.used[: max(_MOST_DEVICES // machine.devices_per_node, 1)])
+        self.nodes = sorted(self.used[: min(max(_MOST_DEVICES // machine.devices_per_node, 1), _MOST_NODES)])
         self.cell = 12 + 7 * max(len(str((self.nodes[-1] + 1) * machine.devices_per_node - 1)), 2)
         self.chip_width = self.cell * machine.devices_per_chip
         gap = 18 if self.plan.wires or groups.pairs else 6 if machine.devices_per_chip > 1 else 3
         self.pitch = self.chip_width + gap, _CELL_HEIGHT + gap
-        self.top = _PADDING + _TITLE * bool(groups.topology)
-        self.node_width = max(x for x, _ in self.plan.spots) * self.pitch[0] + self.chip_width + 2 * _PADDING
+        self.padding = _PADDING + _ROOM_FOR_ARROWS * bool(groups.pairs)
+        self.top = self.padding + _TITLE * bool(groups.topology)
+        self.node_width = max(x for x, _ in self.plan.spots) * self.pitch[0] + self.chip_width + 2 * self.padding
         self.node_width = max(self.node_width, 6.0 * len(self._title(self.nodes[-1])) + 2 * _PADDING)
-        self.node_height = max(y for _, y in self.plan.spots) * self.pitch[1] + _CELL_HEIGHT + self.top + _PADDING
+        self.node_height = max(y for _, y in self.plan.spots) * self.pitch[1] + _CELL_HEIGHT + self.top + self.padding
         self.columns = min(max(int(_WIDEST // (self.node_width + _NODE_GAP)), 1), len(self.nodes))
         self.columns = 1 << self.columns.bit_length() - 1 if self.columns < len(self.nodes) else self.columns
 
@@ -48,7 +50,7 @@ class _Drawing:
 
     def _chip_centre(self, node: int, chip: int) -> tuple[float, float]:
         (left, top), (x, y) = self._corner(node), self.plan.spots[chip]
-        return left + _PADDING + x * self.pitch[0] + self.chip_width / 2, top + self.top + y * self.pitch[1] + 12
+        return left + self.padding + x * self.pitch[0] + self.chip_width / 2, top + self.top + y * self.pitch[1] + 12
 
     def _centre(self, device: int) -> tuple[float, float] | None:
         node, chip = self.machine.node_of(device), self.machine.chip_of(device)
@@ -64,8 +66,9 @@ class _Drawing:
     def _wire(self, node: int, chips: tuple[int, int], path: str) -> Markup:
         """In a group's colour where that group has a device at both ends."""
         ends = [{self.group_of.get(device) for device in self._devices(node, chip)} for chip in chips]
-        group = min((index for index in ends[0] & ends[1] if index is not None), default=None)
-        return tag("path.wire" + _colour(group), d=path, data_group=group)
+        users = sorted(index for index in ends[0] & ends[1] if index is not None)
+        colour = ".shared" if len(users) > 1 else "".join(map(_colour, users))
+        return tag(f"path.wire{colour}", d=path, data_group=" ".join(map(str, users)) or None)
 
     def _node(self, node: int) -> Iterator[Markup]:
         left, top = self._corner(node)
@@ -114,7 +117,8 @@ class _Drawing:
         groups, machine = self.map.groups, self.machine
         sizes = sorted({len(group) for group in groups})
         size = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
-        yield f"{plural(len(groups), 'group')} of {size}; the first is {{{format_ids(groups[0])}}}."
+        first = "; the first is" if len(groups) > 1 else ":"
+        yield f"{plural(len(groups), 'group')} of {size}{first} {{{format_ids(groups[0], 10)}}}."
         if self.map.pairs:
             yield "Arrows show the first group's sends."
         if len(groups) > _COLOURS:
@@ -125,6 +129,8 @@ class _Drawing:
             yield f"The first {self.chips} of {machine.chips_per_node:,} chips are drawn."
         if machine.devices_per_chip > 1:
             yield "Cells that touch share a chip."
+        if self.plan.wires:
+            yield "A thick link has one group at both ends."
         if self.plan.wraps:
             yield "Stubs wrap around."
         yield from filter(None, [self.plan.caption, *self.map.notes])
@@ -136,5 +142,5 @@ def _colour(group: int | None) -> str:
 
 def render(groups: GroupMap) -> Markup:
     drawing = _Drawing(groups)
-    caption = tag("figcaption", tag("b", groups.title), " ", " ".join(drawing.captions()))
+    caption = tag("figcaption", tag("b", groups.title), " ", prose(" ".join(drawing.captions())))
     return tag("figure", tag("div.scroll", drawing.picture()), caption)

@@ -1,5 +1,6 @@
 """Builds HTML in which every plain string is escaped, so that text from a dump cannot become markup."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 from typing import TypeAlias
@@ -44,11 +45,12 @@ def tag(selector: str, /, *contents: Content, **attributes: str | float | bool |
 
 
 def prose(text: str) -> Markup:
-    """What stands between backticks is shown as code."""
-    parts = text.split("`")
-    if len(parts) % 2 == 0:
-        return join(text)
-    return join(tag("code", part) if index % 2 else part for index, part in enumerate(parts))
+    """Flags, and what stands between backticks, are shown as code."""
+    parts = re.split(r"(`[^`]+`|(?<![\w-])--[a-z][\w-]*(?:=\S*[^\s.,;])?)", text)
+    return join(
+        tag("code" + ".flag-name" * part.startswith("--"), part.strip("`")) if index % 2 else part
+        for index, part in enumerate(parts)
+    )
 
 
 def shortened(text: str, most: int) -> str:

@@ -52,6 +52,9 @@ class Surroundings(NamedTuple):
     stack: Sequence[Source] = ()
     text: str = ""
     """The instruction as the dump has it."""
+    inside: Sequence[tuple[int | None, Excerpt]] = ()
+    """The lines and instructions of a fusion, up to its root."""
+    more_inside: int = 0
 
 
 class Traffic(NamedTuple):

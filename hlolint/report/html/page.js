@@ -29,7 +29,7 @@ function applyFilters() {
   filters.querySelector("output").textContent = shown < cards.length ? `${shown} of ${cards.length} shown` : "";
 }
 
-filters?.addEventListener("input", applyFilters);
+for (const kind of ["input", "change"]) filters?.addEventListener(kind, applyFilters);
 filters?.addEventListener("submit", (event) => event.preventDefault());
 
 // A link leads to its target even if that is filtered out or folded.
@@ -73,7 +73,9 @@ document.addEventListener("click", (event) => {
 for (const machine of all("svg.machine")) {
   const single = (group) => {
     machine.classList.toggle("singled", group !== undefined);
-    for (const part of all("[data-group]", machine)) part.classList.toggle("chosen", part.dataset.group === group);
+    for (const part of all("[data-group]", machine)) {
+      part.classList.toggle("chosen", part.dataset.group.split(" ").includes(group));
+    }
   };
   machine.addEventListener("pointerover", (event) => single(event.target.closest(".device")?.dataset.group));
   machine.addEventListener("pointerleave", () => single(undefined));
@@ -89,4 +91,4 @@ const centred = new IntersectionObserver((seen) => {
     centred.unobserve(target);
   }
 });
-for (const figure of all("svg.graph, svg.plot")) centred.observe(figure.parentNode);
+for (const figure of all("svg.graph, svg.plot")) centred.observe(figure.closest(".scroll"));

@@ -22,17 +22,18 @@ def outline(finding: Finding) -> Hashable:
 
 def in_full(paths: Iterable[str]) -> Key:
     """All of a finding, except that the folders and files in `paths` may be spelt differently."""
-    parts = {part for path in paths for part in path.replace("\\", "/").split("/")} - {"", ".", ".."}
     word = re.compile(r"[^\s`,;:()]+")
+    parts = {part for path in paths for part in word.findall(re.sub(r"[/\\]", " ", path))}
 
-    def blur(found: re.Match[str]) -> str:
-        return "" if "/" in found[0] or found[0].rstrip(".") in parts else found[0]
+    def blurred(text: str) -> str:
+        marked = word.sub(lambda found: "/" if "/" in found[0] or found[0].rstrip(".") in parts else found[0], text)
+        return re.sub(r"/(?:[ ()]*/)*", "/", marked)  # a path with spaces is several words
 
     def key(finding: Finding) -> Hashable:
         spots = (finding.at, *finding.related)
         texts = (finding.message, finding.help, *finding.notes, *(spot.message for spot in spots))
         places = tuple((_position(spot), spot.module, spot.instruction, spot.source) for spot in spots)
-        return outline(finding), finding.fingerprint, places, " ".join(word.sub(blur, "\n".join(texts)).split())
+        return outline(finding), finding.fingerprint, places, tuple(map(blurred, texts))
 
     return key
 

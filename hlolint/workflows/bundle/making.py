@@ -9,13 +9,13 @@ from functools import partial
 from typing import NamedTuple
 
 from hlolint.api import Finding, Place
-from hlolint.dump import DumpFile, Inventory, discover
+from hlolint.dump import DumpFile, Inventory, Problem, discover
 from hlolint.dump.files import DumpError
 from hlolint.engine.atomic import replacing
 from hlolint.engine.result import Result
 from hlolint.engine.settings import Settings, UsageError
 from hlolint.workflows import formats
-from hlolint.workflows.bundle import comparison
+from hlolint.workflows.bundle import comparison, manifest
 from hlolint.workflows.bundle.archive import add_documents, write_members
 from hlolint.workflows.bundle.members import Member, looks_unfinished, members_of
 from hlolint.workflows.bundle.reader import Instructions, Reader, absolute
@@ -23,6 +23,7 @@ from hlolint.workflows.bundle.readme import readme
 from hlolint.workflows.bundle.redacting import Redaction
 from hlolint.workflows.bundle.selection import Selection
 from hlolint.workflows.redaction.policy import Policy
+from hlolint.workflows.redaction.pseudonyms import without_paths
 
 _REPORTS = {"report.html": "html", "report.md": "markdown", "report.json": "json"}
 _UNFINISHED = "unfinished-compilation"
@@ -84,6 +85,7 @@ class _Maker:
         archive = write_members(self.draft, self._name, members, compress=True)
         result = self._reader.lint([archive])
         documents = {"README.txt": readme(self._name, result, instructions, redaction)}
+        documents[manifest.NAME] = manifest.manifest(self._reader.settings)
         add_documents(self.draft, {**documents, **self._reports(result, archive, redact), **instructions.files})
         archive = archive._replace(size=os.path.getsize(self.draft))
         if not self._gives_findings(archive, key):  # as it will be read: compressed, and with the reports inside
@@ -98,7 +100,8 @@ class _Maker:
             if is_picked and not rename_picked:
                 self._reader.ignore(_UNFINISHED)
             members = members_of(inventory, by_host=self._reader.settings.hosts, rename_picked=rename_picked)
-            key = comparison.in_full(path for member in members for path in (member.path, member.file.name))
+            paths = [path for member in members for path in (member.path, member.file.name)]
+            key = comparison.in_full([*paths, *self._reader.topology_paths])
             selection = Selection(members, self._original, self._wanted)
             if chosen := selection.smallest(partial(self._works, key=key)):
                 return chosen, key
@@ -131,11 +134,20 @@ class _Maker:
     def _reports(self, result: Result, archive: DumpFile, redact: bool) -> dict[str, str]:
         """They are of the bundle, not of the dump. So they point into it, and cannot tell what redaction took out."""
         command, settings = self._reader.instructions.command(self._name), self._reader.settings
-        if not redact:
+        if redact:
+            result = result._replace(errors=[_without_own_paths(problem, self._name) for problem in result.errors])
+        else:
             result = result._replace(findings=_with_source(result.findings, self._shown.findings))
             settings = self._reader.given
         with self._reader.elsewhere() if redact else nullcontext():
             return {name: formats.render(kind, result, [archive], settings, command) for name, kind in _REPORTS.items()}
+
+
+def _without_own_paths(problem: Problem, archive: str) -> Problem:
+    """A rule that fails is reported with the path of its code."""
+    if problem.file and problem.file.startswith(archive):
+        return problem._replace(message=without_paths(problem.message))
+    return Problem(None, None, without_paths(problem.message))
 
 
 def _with_source(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Finding]:

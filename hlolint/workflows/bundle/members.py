@@ -3,15 +3,22 @@
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
 from hlolint.dump import Compilation, DumpFile, Inventory
+from hlolint.dump.embedded import holds_hlo
+from hlolint.dump.files import DumpError, decode_text
 from hlolint.dump.names import UNKNOWN_STAGE, parse_file_name
+from hlolint.hlo import HloError
+from hlolint.hlo.framing import find_module
+from hlolint.workflows.redaction.text import modules_in
 
 ROOT = "xla_dump"
 MODULE = "module"
-_SNIFFED_SUFFIXES = (".hlo", ".pb", ".hlo.gz", ".pb.gz")
+_SNIFFED_BYTES = 200_000
+"""A little less than is read of a file in a folder to see whether it holds a module."""
 
 
 class Member(NamedTuple):
@@ -42,14 +49,26 @@ def members_of(inventory: Inventory, *, by_host: bool, rename_picked: bool) -> l
             name = file.basename
             if is_renamed:
                 name = name.replace("module_", "picked_", 1)
-            if (is_renamed or UNKNOWN_STAGE in compilation.texts) and not name.endswith(_SNIFFED_SUFFIXES):
-                name = name.strip("<>").removesuffix(".gz").removesuffix(".txt") + ".hlo"
+            if not compilation.is_whole and UNKNOWN_STAGE in compilation.texts:
+                name, file = _findable(file)
             members.append(Member(posixpath.join(_folder(file), name.removeprefix("._")), file, number, kind))
     for number, file in enumerate(inventory.mlir, len(inventory.compilations)):
         if file.basename.startswith("module.mlir"):
             members.append(Member(posixpath.join(_folder(file), file.basename), file, number, "/module.mlir"))
     hosts = [compilation.host for compilation in inventory.compilations] if by_host else []
     return _made_unique(_rooted(members, hosts))
+
+
+def _findable(file: DumpFile) -> tuple[str, DumpFile]:
+    """A file that the user named may have any name, and its module may come late in a log. In a folder it may not."""
+    name = file.basename.strip("<>")
+    with suppress(DumpError, HloError):
+        head = file.head(_SNIFFED_BYTES)
+        if find_module(head) or holds_hlo(decode_text(head)):
+            return name + ".hlo" * (not name.removesuffix(".gz").endswith((".hlo", ".pb", ".txt"))), file
+        content = "".join(text for _, text in modules_in(file.read_text())).encode("utf-8", "replace") + b"\n"
+        file = file._replace(content=content, size=len(content))
+    return name.removesuffix(".gz").removesuffix(".hlo") + ".hlo", file
 
 
 def _kinds(compilation: Compilation) -> Iterator[tuple[str, DumpFile]]:

@@ -45,10 +45,13 @@ class Reader:
         self.settings = Settings(**passed_on, rule_paths=tuple(map(os.path.abspath, given.rule_paths)))
         path, nodes = _topology_file(given.topology) if given.topology else (None, "")
         self._topology_file = None
+        self.topology_paths: list[str] = []
+        """Findings name a machine after its file, which the bundle renames."""
         if path:
             suffix = os.path.splitext(path)[1].lower()
             self._topology_file = "topology" + (suffix if suffix in (".toml", ".json") else ".txt")
             self._unpack(self._topology_file, _read(path))
+            self.topology_paths = [path, self._topology_file]
             self.settings = self.settings._replace(topology=self._topology_file + nodes)
         if given.options or given.severities:
             self._unpack(SETTINGS_FILE, _settings_text(given).encode())

@@ -21,10 +21,11 @@ def _listed(names: Collection[str]) -> str:
 
 def what_is_hidden(redaction: Redaction) -> str:
     policy = redaction.policy
+    constants = f", and {plural(policy.constants_removed, 'constant')} of more than 10 elements"
     return (
         f"{plural(len(policy.names.sources), 'source path')}, folder names, "
-        f"{plural(len(policy.names.words), 'word')} in the names of ops, functions, arguments and modules, "
-        f"and {plural(policy.constants_removed, 'constant')} of more than 10 elements. No source code is included."
+        f"{plural(len(policy.names.words), 'word')} in the names of ops, functions, arguments and modules"
+        f"{constants * bool(policy.constants_removed)}. No source code is included."
     )
 
 
@@ -44,6 +45,8 @@ def what_stays_visible(redaction: Redaction, instructions: Instructions) -> list
         visible.append(f"custom calls, with the keys and numbers of their options: {_listed(policy.call_targets)}")
     if instructions.topology_file:
         visible.append(f"your topology file, as {instructions.topology_file}")
+    if instructions.plug_ins:
+        visible.append("the names, messages and explanations of your own rules")
     return visible
 
 
@@ -62,6 +65,7 @@ def readme(archive: str, result: Result, instructions: Instructions, redaction: 
         "report.html   the findings, with graphs; it needs no network\n"
         "report.md     the same, to paste into a ticket\n"
         "report.json   the same, for programs\n"
+        "bundle.json   the version and the flags, as data\n"
         "xla_dump/     the files of XLA's dump that the findings need",
         "To get these findings yourself:",
         "\n".join(f"    {one_line(command)}" for command in commands(archive, instructions)),

@@ -12,9 +12,9 @@ from hlolint.workflows.bundle.redacting import Redaction
 def summary(bundle: Bundle, output: str, name: str) -> str:
     files = len({member.path for member in bundle.members})
     contents = f"the reports and {files:,} of {plural(max(bundle.files_in_dump, files), 'dump file')}"
-    blocks = [paragraph(f"Wrote {one_line(output)} ({format_bytes(bundle.size)}): {tally(bundle.result)}, {contents}.")]
+    blocks = [f"Wrote {one_line(output)} ({format_bytes(bundle.size)}): {tally(bundle.result)}.\nIt has {contents}."]
     if not bundle.result.findings:
-        blocks[0] += "\nSince nothing was found, it holds the largest program."
+        blocks[0] += " With no findings, the largest program is kept."
     if bundle.uncovered > 0:
         hidden = plural(bundle.uncovered, "finding")
         blocks.append(paragraph(f"That includes {hidden} that your ignores or baseline hide: those are not passed on."))

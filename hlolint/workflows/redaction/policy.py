@@ -48,7 +48,7 @@ class Policy:
     def backend_config(self, config: str) -> str:
         """Its structure and numbers stay, since they hold trip counts. An opaque one is emptied."""
         if not config.lstrip().startswith("{") or "\ufffd" in config:
-            return config if config.isdecimal() else ""
+            return config if re.fullmatch(r"\d+|unspecified_dims=\[[\d, ]*\]", config) else ""
         return re.sub(r"\b(dense|array)<[^<>\n]{100,}>", r"\1<>", _CONFIG_STRING.sub(self._config_string, config))
 
     def _config_string(self, match: re.Match[str]) -> str:

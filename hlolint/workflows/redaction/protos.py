@@ -121,7 +121,7 @@ class ProtoRedactor:
         return field(1, key.encode()) + field(2, value.encode())
 
     def _literal(self, literal: bytes) -> bytes | None:
-        """XLA itself accepts a constant with no literal."""
+        """Removed, and not zeroed: zeros would be taken for the program's own values."""
         shape = read_shape(b"".join(contents(literal, 1)))
         is_small = sum(leaf.size for leaf in shape.leaves) <= LARGEST_SMALL_CONSTANT
         return literal if is_small or self._policy.keeps_large_constant(shape) else None

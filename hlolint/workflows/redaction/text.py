@@ -77,6 +77,12 @@ class TextRedactor:
         self._name = policy.names.name
         self._defined = defined
         self._computations = computations
+        self._by_key = {
+            "metadata": self._metadata,
+            "backend_config": self._backend_config,
+            "frontend_attributes": self._frontend_attributes,
+            "custom_call_target": self._custom_call_target,
+        }
         self._values: dict[tuple[str, str], str] = {}
 
     def redact(self, text: str) -> str:
@@ -127,18 +133,18 @@ class TextRedactor:
         return *token.span("word"), self._alone("word", word) if sign == "(" and is_name else None
 
     def _value_of(self, key: str, text: str, start: int) -> tuple[int, int, str | None]:
-        if key in ("metadata", "backend_config", "frontend_attributes", "custom_call_target"):
+        if key in self._by_key:
             end = end_of_value(text, start)
             value = text[start:end]
             if (key, value) not in self._values:
-                self._values[key, value] = getattr(self, f"_{key}")(value)
+                self._values[key, value] = self._by_key[key](value)
             return start, end, self._values[key, value]
-        if key == "literal":
-            end = attribute_spans(f",literal={text[start : text.find(chr(10), start) % (len(text) + 1)]}", 0)[0][0][3]
-            end += start - len(",literal=")
-            shape, _, elements = text[start:end].partition(" ")
+        if key == "literal":  # a shape, a space, then the elements
+            middle = end_of_value(text, start)
+            end = end_of_value(text, middle + 1) if text[middle - 1 : middle + 1] in ("] ", "} ") else middle
+            shape, elements = ("", text[start:end]) if end == middle else (text[start:middle], text[middle:end])
             is_kept = self._literal(elements, shape) is None
-            return start, end, None if is_kept else "()" if shape.startswith("(") else f"{shape} {{...}}"
+            return start, end, None if is_kept else "()" if end == middle else f"{shape} {{...}}"
         plain = None if key in CALLEE_KEYS else _PLAIN_VALUE.match(text, start)
         return start, plain.end() if plain else start, None
 
@@ -166,7 +172,7 @@ class TextRedactor:
         inside, entries = "," + value[1:-1], []
         for key, _, start, end in attribute_spans(inside, 0)[0]:
             new_key, new = self._policy.frontend_attribute(key, unquote(inside[start:end]))
-            entries.append(f"{new_key}={quote(new) if inside[start] == chr(34) else new}")
+            entries.append(new_key + "=" + (quote(new) if inside[start] == '"' else new))
         return "{" + ",".join(entries) + "}"
 
     def _custom_call_target(self, value: str) -> str:
