@@ -16,8 +16,8 @@ _COMPARING = 12
 _COPIES = 8 * 6
 """Bytes for each input and output element on each device, while results are compared."""
 
-Progress = Callable[[int, float], None]
-"""Told (trials so far, share of the budget spent)."""
+Progress = Callable[[int], None]
+"""Told how many trials are done, before each."""
 
 
 def check_program(

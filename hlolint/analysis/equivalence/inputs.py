@@ -1,6 +1,6 @@
 """Inputs that expose faults: small exact values that differ, and indices at the edges of shards and beyond."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
@@ -144,7 +144,7 @@ def _floats(shape: Shape, count: int, style: str, generator: np.random.Generator
     return values
 
 
-def nudged(arrays: list[Array | None]) -> list[Array | None]:
+def nudged(arrays: Iterable[Array | None]) -> list[Array | None]:
     """The same inputs, with each float moved a little away from zero, so that no two results tie by chance."""
     generator = np.random.default_rng(0)
     return [

@@ -8,10 +8,14 @@ that came out right, and blames the earliest of the rest that has a namesake in 
 import re
 from collections.abc import Hashable
 from contextlib import suppress
+from math import prod
 
-from hlolint.analysis.equivalence.boundary import unowned
+import numpy as np
+
+from hlolint.analysis.equivalence.boundary import Placing, unowned
 from hlolint.analysis.equivalence.dataflow import ancestry, output_node
-from hlolint.analysis.equivalence.matching import Matching, unequal
+from hlolint.analysis.equivalence.inputs import nudged
+from hlolint.analysis.equivalence.matching import Matching, distance, finite_size, unequal
 from hlolint.analysis.equivalence.trial import Arrays, Bench
 from hlolint.analysis.equivalence.verdict import Culprit
 from hlolint.analysis.sources import user_source
@@ -39,15 +43,15 @@ class _Recording:
 
     def __call__(self, instruction: Instruction, value: Value) -> None:
         if instruction not in self.values and instruction.opcode not in _PLUMBING and instruction.op_name:
-            array = next(iter(leaves(value)), None)
+            array = next(reversed(leaves(value)), None)  # of values and their positions, the positions tell more
             if array is not None and array.size and array.nbytes <= self._room:
                 self._room -= array.nbytes
                 self.values[instruction] = array
 
 
 class _Comparison:
-    def __init__(self, bench: Bench, inputs: Arrays, memory: int) -> None:
-        self._bench = bench
+    def __init__(self, bench: Bench, inputs: Arrays, memory: int, error: float) -> None:
+        self._bench, self._error = bench, error
         original, compiled = _Recording(memory // 4), _Recording(memory // 4)
         bench.run_whole(bench.before, inputs, observer=original)
         bench.run_parts(bench.compiled, inputs, observer=compiled)
@@ -55,33 +59,50 @@ class _Comparison:
         self.namesakes: dict[Hashable, list[Instruction]] = {}
         for instruction in self._compiled:
             self.namesakes.setdefault(_origin(instruction), []).append(instruction)
-        self._closest: dict[Instruction, tuple[float, Instruction] | None] = {}
-
-    def closest(self, original: Instruction) -> tuple[float, Instruction] | None:
-        """The namesake that comes nearest, with the share of elements that it has wrong."""
-        if original not in self._closest:
-            namesakes = self.namesakes.get(_origin(original), []) if original in self.original else []
-            scores = ((self._wrong_share(original, namesake), namesake) for namesake in reversed(namesakes))
-            self._closest[original] = min(
-                ((s, n) for s, n in scores if s is not None), key=lambda p: p[0], default=None
-            )
-        return self._closest[original]
+        self._originals: dict[Hashable, list[Instruction]] = {}
+        for instruction in self.original:
+            self._originals.setdefault(_origin(instruction), []).append(instruction)
+        self._shares: dict[tuple[Instruction, Instruction], float | None] = {}
+        self._matchings: dict[Placing, Matching] = {}
 
     def _wrong_share(self, original: Instruction, namesake: Instruction) -> float | None:
+        """The share of elements that no device's namesake has right. None if its shape is not that of a tile."""
+        if (original, namesake) not in self._shares:
+            self._shares[original, namesake] = self._compare(original, namesake)
+        return self._shares[original, namesake]
+
+    def _compare(self, original: Instruction, namesake: Instruction) -> float | None:
         whole, parts, grid = self.original[original], self._compiled[namesake], self._bench.grid
-        shape = original.shape.leaves[0]
+        shape = original.shape.leaves[-1]
+        self._bench.meter.charge(STEP)
         placing = unowned(shape, parts.shape[1:], grid.partitions) if whole.dtype == parts.dtype else None
         if placing is None:
             return None
-        self._bench.meter.charge(20 * STEP + 20 * grid.devices * shape.size)
-        matching = Matching(placing, grid)
-        tolerance = max(8 * float_limits(shape.element_type)[0], 1e-3) if is_float(shape.element_type) else 0
-        faults = matching.faults(unequal(matching.expected(whole), matching.actual(parts), tolerance))
-        return matching.count(faults) / shape.size
+        self._bench.meter.charge(6 * STEP + 10 * grid.devices * shape.size)
+        if placing not in self._matchings:
+            self._matchings[placing] = Matching(placing._replace(tile_of=None), grid)
+        matching = self._matchings[placing]
+        expected, actual = matching.expected(whole), matching.actual(parts)
+        is_wrong = unequal(expected, actual) & matching.is_data
+        if is_float(shape.element_type):
+            tolerance = max(min(8 * float_limits(shape.element_type)[0], self._error / 8), 1e-4)
+            size = finite_size(expected)
+            is_wrong &= distance(expected, actual) > tolerance * (size + np.minimum(size.mean(), 1))
+        # Each tile counts on its best device, since any other may hold padding.
+        return float(is_wrong.reshape(grid.devices, prod(placing.counts), -1).sum(2).min(0).sum() / shape.size)
+
+    def _namesakes_of(self, original: Instruction) -> list[Instruction]:
+        return self.namesakes.get(_origin(original), [])[::-1] if original in self.original else []
 
     def is_right(self, original: Instruction) -> bool:
-        closest = self.closest(original)
-        return closest is not None and closest[0] == 0
+        return any(self._wrong_share(original, namesake) == 0 for namesake in self._namesakes_of(original))
+
+    def closest(self, original: Instruction) -> Instruction | None:
+        """The namesake that comes nearest, unless it rightly holds the value of another op of the same line."""
+        shares = {n: s for n in self._namesakes_of(original) if (s := self._wrong_share(original, n)) is not None}
+        rivals = [rival for rival in self._originals.get(_origin(original), ()) if rival is not original]
+        by_share = sorted(shares, key=shares.__getitem__)
+        return next((n for n in by_share if all(self._wrong_share(rival, n) != 0 for rival in rivals)), None)
 
 
 def _producer(module: Module, output: int) -> Instruction:
@@ -91,11 +112,13 @@ def _producer(module: Module, output: int) -> Instruction:
     return next((i for i in computing if i.op_name), computing[0] if computing else behind[0])
 
 
-def find_culprit(bench: Bench, inputs: Arrays, output: int, memory: int, known: Instruction | None) -> Culprit:
-    """`known` is the op of the original that is at fault, where that needs no search."""
+def find_culprit(
+    bench: Bench, inputs: Arrays, output: int, error: float, memory: int, known: Instruction | None
+) -> Culprit:
+    """`error` is the output's, relative to its size. `known` is the op at fault, where that needs no search."""
     culprit = Culprit(known or _producer(bench.before, output), _producer(bench.compiled, output))
     with suppress(OverBudget):
-        comparison = _Comparison(bench, inputs, memory)
+        comparison = _Comparison(bench, nudged(inputs), memory, error)
         original = known
         if original is None:
             behind = ancestry([output_node(bench.before, output)], lambda node: comparison.is_right(node[0]))
@@ -104,6 +127,6 @@ def find_culprit(bench: Bench, inputs: Arrays, output: int, memory: int, known: 
                 (i for i in comparison.original if i in unproven and comparison.closest(i)), culprit.original
             )
         closest, siblings = comparison.closest(original), comparison.namesakes.get(_origin(original), [])
-        compiled = closest[1] if closest else siblings[-1] if siblings else culprit.compiled
+        compiled = closest or (siblings[-1] if siblings else culprit.compiled)
         return Culprit(original, compiled, tuple(siblings))
     return culprit

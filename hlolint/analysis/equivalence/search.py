@@ -56,7 +56,7 @@ class _Search:
             if self.trials and bench.meter.spent > self.limits.for_trials:
                 break
             if self.progress:
-                self.progress(self.trials, bench.meter.spent / max(self.limits.for_trials, 1))
+                self.progress(self.trials)
             try:
                 original = bench.run_whole(bench.before, inputs)
                 stray = self._stray_index(list(original.machine.out_of_range))
@@ -133,6 +133,7 @@ class _Search:
         whole, parts = (run.outputs[output] for run in trial.rounded)
         behind = {node[0] for node in ancestry([output_node(bench.before, output)])}
         breach = next(((kind, at) for at, kind in machine.breaches.items() if at in behind), None)
+        error = float(suspect.gap[spot] / (suspect.size[spot] + suspect.typical or 1))
         bench.meter.budget = bench.meter.spent + self.limits.work
         return Difference(
             self._inputs(trial),
@@ -143,7 +144,7 @@ class _Search:
             matching.expected(whole)[spot].item(),
             matching.actual(parts)[spot].item(),
             matching.count(faults),
-            find_culprit(bench, trial.inputs, output, self.limits.memory, breach and breach[1]),
+            find_culprit(bench, trial.inputs, output, error, self.limits.memory, breach and breach[1]),
             self._stray_index([op for op in machine.out_of_range if op in behind]),
             breach,
             None if breach else find_broken_pass(self.program, bench, trial.inputs, output, suspect),

@@ -1,0 +1,75 @@
+import re
+import sys
+from collections.abc import Callable
+
+import click
+
+from hlolint.cli import options
+from hlolint.cli.output import console, progress_line, show, width_of
+
+
+def _amount(unit: str, example: str) -> Callable[[click.Context, click.Parameter, str], int]:
+    def parse(_context: click.Context, _option: click.Parameter, text: str) -> int:
+        found = re.fullmatch(rf"(\d{{1,20}}\.?\d{{0,9}}(?:E\d\d?)?) ?(?:([KMGT])(I?))?{unit}", text.strip().upper())
+        amount = float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " ") if found else 0
+        if amount < 1:
+            raise click.BadParameter(f"expected an amount such as {example}, not {text!r}")
+        return int(amount)
+
+    return parse
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "--budget",
+    metavar="WORK",
+    default="100G",
+    callback=_amount("", "500M or 2T"),
+    help="The most work for each program; 1G is about a second. [default: 100G]",
+)
+@click.option(
+    "--memory",
+    metavar="SIZE",
+    default="2GiB",
+    callback=_amount("B?", "512MiB or 8GB"),
+    help="The most memory for each program. [default: 2GiB]",
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Another seed gives other inputs. [default: 0]")
+@click.option(
+    "--save",
+    metavar="FOLDER",
+    type=click.Path(file_okay=False),
+    help="Write each counterexample as .npz, with a script that replays it in XLA.",
+)
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
+@click.option(
+    "--source-root", "source_roots", metavar="FOLDER", multiple=True, help="Where else source files may be read."
+)
+@options.color
+def command(
+    paths: tuple[str, ...],
+    budget: int,
+    memory: int,
+    seed: int,
+    save: str | None,
+    output_format: str,
+    source_roots: tuple[str, ...],
+    color: str,
+) -> int:
+    """Run each program before and after compiling, and compare.
+
+    PATH is a dump folder or an archive of one. The exit code is 1 if a program differs, and 2 if none could be checked.
+    """
+    from hlolint.analysis.equivalence import Limits
+    from hlolint.report import verify_report
+    from hlolint.workflows.verification import Job, verify
+
+    with progress_line("verifying") as progress:
+        verification = verify(paths, Job(Limits(budget, memory, seed), save, source_roots), progress)
+    if output_format == "json":
+        sys.stdout.write(verify_report.render_json(verification))
+    else:
+        target = console(color, stderr=not verification.checks)
+        show(target, verify_report.render(verification, width_of(target)))
+    return verification.exit_code
