@@ -55,7 +55,7 @@ class LargeReplicatedTensor(Rule):
             return
         from hlolint.analysis.entry_buffers import arguments_of, with_share
         from hlolint.analysis.frameworks import is_torch
-        from hlolint.analysis.whole_values import own_op, whole_values
+        from hlolint.analysis.whole_values import whole_values
 
         least, torch = self.options["min_bytes"], is_torch(program.first)
         has_large = any(parameter.shape.bytes >= least for parameter in program.last.entry.parameters)
@@ -86,7 +86,7 @@ class LargeReplicatedTensor(Rule):
                 continue
             origins.add(found.origin)
             sizes.add(shape.size)
-            op = own_op(found.value)
+            op = found.op
             at = place(found.value.instruction, f"{shape} is not sharded", focus="shape")
             at = at._replace(source=at.source or place(op).source)
             size = with_share(shape.bytes, program, self.context.topology)
@@ -99,7 +99,8 @@ class LargeReplicatedTensor(Rule):
                 f"a computed {shape} is whole on each of {devices} devices: {size}",
                 at,
                 help=advice,
-                notes=["random numbers are sharded only with `jax_threefry_partitionable` on"] * is_random,
+                notes=["random numbers are split only if `jax_threefry_partitionable` is on, as it is from jax 0.5"]
+                * is_random,
                 cause=at.source or str(shape),
                 involves=[op],
                 data={"bytes": shape.bytes, "devices": devices},

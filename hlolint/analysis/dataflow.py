@@ -1,6 +1,6 @@
 """Follows one array through tuples, copies, calls, fusions, loops and async pairs, to what makes it or reads it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from hlolint.hlo import Computation, Instruction, Shape
@@ -156,10 +156,12 @@ def is_loop_state(value: Value) -> bool:
     return any(caller.opcode == "while" for caller in instruction.computation.callers)
 
 
-def maker(value: Value) -> Value:
+def maker(value: Value, known: Mapping[Value, Value] | None = None) -> Value:
     """What makes the value, as far as there is one answer: it stops at a loop's state and at a conditional."""
     while not is_loop_state(value) and (handed := handed_from(value)) and len(handed) == 1:
         value = handed[0]
+        if known and value in known:
+            return known[value]
     return value
 
 

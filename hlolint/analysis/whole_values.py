@@ -44,6 +44,8 @@ def sameness(program: Program, *, among_all: bool) -> Search:
 
 class WholeValue(NamedTuple):
     value: Value
+    op: Instruction
+    """What makes it, inside whatever fusions and calls wrap that."""
     origin: Value
     """The first large array of those that it is computed from: itself, an argument or another such value."""
     is_result: bool
@@ -61,17 +63,18 @@ def whole_values(program: Program, least_bytes: float) -> Iterator[WholeValue]:
     returned = {
         maker(Value(module.entry.root, result.value.path))[:2] for result in results_of(program) if result.is_whole
     }
+    makers: dict[Value, Value] = {}
     origins: dict[Value, Value | None] = {}
     for candidate in candidates:
         if not same.passes(candidate):
             continue
-        made = maker(candidate)
+        made = makers[candidate] = maker(candidate, makers)
         is_result = made[:2] in returned
         if not is_result and (made.instruction.opcode == "broadcast" or is_fixed.passes(candidate)):
             continue
         origin = _origin(made, origins)
         if origin and (is_result or _has_global_twin(program, made)):
-            yield WholeValue(candidate, origin, is_result)
+            yield WholeValue(candidate, made.instruction, origin, is_result)
 
 
 def _brings_data(value: Value, module: Module) -> bool:
@@ -134,8 +137,3 @@ def _has_global_twin(program: Program, made: Value) -> bool:
     if _has_global_twin not in before.facts:
         before.facts[_has_global_twin] = {instruction.shape.size for instruction in before.instructions()}
     return made.shape.size in before.facts[_has_global_twin]
-
-
-def own_op(value: Value) -> Instruction:
-    """The op that makes the value, inside whatever fusions and calls wrap it."""
-    return maker(value).instruction
