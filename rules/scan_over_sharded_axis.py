@@ -64,10 +64,11 @@ class ScanOverShardedAxis(Rule):
         for scan in split_scans(first):
             final = program.per_device
             if final is None:
-                yield self._costly(scan, None)
+                if not scan.is_split_by_result:
+                    yield self._costly(scan, None)
             elif scan.form == "tree" and (join := summed_padding(scan, program.partitioned or final)):
                 yield self._wrong(scan, join, caused_by(scan, final, taken))
-            elif traffic := caused_by(scan, final, taken):
+            elif (traffic := caused_by(scan, final, taken)) and not _is_only_a_reshard(scan, traffic):
                 taken.update(collective.instruction for collective in traffic)
                 yield self._costly(scan, traffic)
 
@@ -137,6 +138,11 @@ class ScanOverShardedAxis(Rule):
             cause=(source or str(shape), scan.axis, split.shards),
             involves=[*(collective.instruction for collective in traffic or ()), *(culprit[:1] if culprit else ())],
         )
+
+
+def _is_only_a_reshard(scan: "Scan", traffic: list[Collective]) -> bool:
+    """A tree that really runs on shards passes halos between them."""
+    return scan.is_split_by_result and all(collective.kind != "collective-permute" for collective in traffic)
 
 
 def _advice(scan: "Scan", module: Module) -> str:

@@ -20,6 +20,8 @@ class Scan(NamedTuple):
     split: Split
     path: CallPath
     parts: tuple[Instruction, ...]
+    is_split_by_result: bool = False
+    """Only a later sharding splits it. XLA may then scan the whole axis and reshard afterwards."""
 
     @property
     def length(self) -> int:
@@ -80,9 +82,9 @@ def _trees(module: Module) -> Iterator[Scan]:
             continue
         claimed.update(parts)
         for path in call_paths(scanned.computation):
-            split = split_of(scanned, axis, path) or split_of_users(last, axis, path)
-            if split:
-                yield Scan("tree", found[0, 2], scanned, axis, split, path, parts)
+            by_input = split_of(scanned, axis, path)
+            if split := by_input or split_of_users(last, axis, path):
+                yield Scan("tree", found[0, 2], scanned, axis, split, path, parts, is_split_by_result=not by_input)
 
 
 def _tree_from(cuts: list[Instruction], axis: int, length: int) -> tuple[tuple[Instruction, ...], Instruction | None]:

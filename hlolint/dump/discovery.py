@@ -13,6 +13,7 @@ from hlolint.dump.names import UNKNOWN_STAGE, FileName, StageName, parse_file_na
 from hlolint.dump.walking import ARCHIVE_SUFFIXES, Walker, is_archive
 from hlolint.hlo.framing import find_module
 
+_COMPILER_INPUTS = ("module.mlir", "compile_options.", "topology.")
 _SNIFFED_BYTES = 256 << 10
 _MAY_HOLD_HLO = re.compile(r"(^[^.]*|\.(txt|hlo|hlotxt|pb|log|out|md|bin|hlo_module|\d+))(\.gz)?$", re.IGNORECASE)
 
@@ -53,6 +54,8 @@ class Inventory:
     def __init__(self) -> None:
         self.compilations: list[Compilation] = []
         self.problems: list[Problem] = []
+        self.empty: list[str] = []
+        """The folders and archives that were named and hold no module."""
         self.mlir: list[DumpFile] = []
         """StableHLO that has no HLO beside it."""
 
@@ -67,7 +70,11 @@ def discover(inputs: Iterable[str | DumpFile]) -> Iterator[Inventory]:
         for item in {item if isinstance(item, str) else item.name: item for item in inputs}.values():
             try:
                 if isinstance(item, str) and os.path.isdir(item):
-                    per_input.append((item, _sort_tree(list(walker.folder(item)), walker, inventory)))
+                    files = list(walker.folder(item))
+                    if _is_side_folder(item, files):
+                        named += [file for file in files if file.basename.startswith(_COMPILER_INPUTS)]
+                    else:
+                        per_input.append((item, _sort_tree(files, walker, inventory)))
                     continue
                 file = walker.file(item) if isinstance(item, str) else item
                 if not parse_file_name(file.basename) and is_archive(file):
@@ -79,11 +86,20 @@ def discover(inputs: Iterable[str | DumpFile]) -> Iterator[Inventory]:
         for name, compilations in per_input:
             _name_hosts(compilations, name if len(per_input) + len(named) > 1 else None)
             inventory.compilations += compilations
+            if not compilations:
+                inventory.empty.append(name)
         inventory.compilations += _Sorter(inventory, is_whole=False).sort(named)
         size = RunSize(len(inventory.compilations), len({compilation.host for compilation in inventory.compilations}))
         for compilation in inventory.compilations:
             compilation.run_size = size
         yield inventory
+
+
+def _is_side_folder(folder: str, files: list[DumpFile]) -> bool:
+    """One that XLA wrote beside its modules, which `hlolint xla_dump/*` names along with them."""
+    name = os.path.basename(folder.rstrip("/"))
+    is_xlas = name == "shardy" or parse_file_name(name) is not None
+    return is_xlas and all(file.name.endswith(".mlir") or file.basename.startswith(_COMPILER_INPUTS) for file in files)
 
 
 def _sort_tree(files: list[DumpFile], walker: Walker, inventory: Inventory) -> list[Compilation]:
@@ -148,7 +164,7 @@ class _Sorter:
         folder = os.path.dirname(file.name)
         if name is None:
             above, subfolder = os.path.split(folder)
-            is_compiler_input = file.basename.startswith(("module.mlir", "compile_options.", "topology."))
+            is_compiler_input = file.basename.startswith(_COMPILER_INPUTS)
             if is_compiler_input and parse_file_name(subfolder):
                 self._subfolders.setdefault((above, _without_build(subfolder)), []).append(file)
                 return True

@@ -94,6 +94,12 @@ def input_problems(inputs: Sequence[str | DumpFile], inventory: Inventory) -> li
         problem._replace(message=f"{problem.message}. {advice}") if problem.message.startswith("no such") else problem
         for problem in inventory.problems
     ]
+    for path in inventory.empty:
+        if not any((problem.file or "").startswith(path) for problem in problems):
+            mlir = next((file for file in inventory.mlir if file.name.startswith(path)), None)
+            problems.append(
+                Problem(mlir.name, None, MLIR_ADVICE) if mlir else Problem(path, None, f"holds no HLO module. {advice}")
+            )
     if inventory.compilations or problems:
         return problems
     if inventory.mlir:

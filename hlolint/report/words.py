@@ -71,7 +71,7 @@ def verdict(result: Result) -> str:
     """The last line of a report."""
     text = tally(result).capitalize()
     if result.errors:
-        text += f", but the run is incomplete: {plural(len(result.errors), 'file or rule', 'files or rules')} failed"
+        text += f", but the run is incomplete: {plural(len(result.errors), 'step')} failed"
     return text + "."
 
 

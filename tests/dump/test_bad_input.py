@@ -199,3 +199,17 @@ def test_json_is_written_even_with_no_input(tmp_path):
         "skipped",
         "errors",
     }
+
+
+def test_an_empty_folder_beside_a_dump_is_no_clean_run(tmp_path):
+    run = hlolint(sample("healthy"), tmp_path, "--format", "json")
+    assert (run.code, [error["file"] for error in run.json["errors"]]) == (2, [str(tmp_path)])
+
+
+def test_a_shell_glob_over_a_dump_also_names_its_subfolders(tmp_path):
+    shutil.copytree(sample("healthy"), tmp_path, dirs_exist_ok=True)
+    for name in ("module_0000.jit_block/module.mlir", "shardy/module_0000.jit_block/00.input_module.mlir"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("module @f {}")
+    result = report(*tmp_path.iterdir())
+    assert (result["errors"], result["findings"]) == ([], [])

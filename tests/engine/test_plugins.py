@@ -67,3 +67,11 @@ def test_nothing_in_a_dump_is_run(f64, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = report(".")
     assert (len(result["modules"]), result["findings"]) == (1, [])
+
+
+def test_rules_and_explain_know_the_configs_plug_ins(tmp_path, monkeypatch):
+    (tmp_path / "f64_collective.py").write_text(DOCUMENTED)
+    (tmp_path / "hlolint.toml").write_text('rules-path = ["f64_collective.py"]\n')
+    monkeypatch.chdir(tmp_path)
+    assert "f64-collective" in hlolint("rules").out
+    assert "double the traffic" in hlolint("explain", "f64-collective").out

@@ -113,3 +113,14 @@ def test_orders_of_separate_runs_are_not_compared(tmp_path):
         folder.mkdir(exist_ok=True)
         (folder / file.name).write_bytes(file.read_bytes())
     assert findings(tmp_path, "device-order-mismatch") == []
+
+
+def test_a_reshard_after_a_whole_scan_is_no_scan_along_a_split(tmp_path):
+    for file in sample("scan-as-masked-tree").glob("*.txt"):
+        text = file.read_text()
+        if "before" in file.name:
+            text = re.sub(r"(parameter\(0\), sharding=)\{[^}]*\}", r"\1{replicated}", text)
+            text = re.sub(r"(ENTRY(?s:.*)ROOT .*?\))(, )", r"\1, sharding={devices=[1,2]<=[2]}\2", text)
+            (tmp_path / file.name).write_text(text)
+    assert "{replicated}" in next(tmp_path.iterdir()).read_text()
+    assert findings(tmp_path, "scan-over-sharded-axis") == []

@@ -1,8 +1,10 @@
 import sys
+from typing import Any
 
 import click
 
 from hlolint.cli import options
+from hlolint.cli.gate import Gate
 
 _MOST_ROWS = 20
 
@@ -12,7 +14,8 @@ _MOST_ROWS = 20
 @options.topology
 @click.option("--all", "show_all", is_flag=True, help=f"Show every row, not only a program's {_MOST_ROWS} costliest.")
 @click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
-def command(paths: tuple[str, ...], topology: str | None, show_all: bool, output_format: str) -> int:
+@options.config
+def command(paths: tuple[str, ...], show_all: bool, output_format: str, **flags: Any) -> int:
     """Show what each collective sends, and over which mesh axis.
 
     With a topology, also the slowest link that it crosses and a modelled time.
@@ -23,7 +26,7 @@ def command(paths: tuple[str, ...], topology: str | None, show_all: bool, output
     from hlolint.report.words import dump_location, printable
     from hlolint.workflows.collectives import read_tables
 
-    machine = topology_of(topology)
+    machine = topology_of(Gate(flags, paths).settings.topology)
     with progress_line("reading") as progress:
         tables, problems = read_tables(paths, machine, progress)
     if output_format == "json":

@@ -1,6 +1,9 @@
+from typing import Any
+
 import click
 
 from hlolint.cli import options
+from hlolint.cli.gate import Gate
 from hlolint.engine.registry import load_rules
 from hlolint.report.rule_text import rewrapped, rule_page
 
@@ -8,6 +11,8 @@ from hlolint.report.rule_text import rewrapped, rule_page
 @click.command()
 @click.argument("rule")
 @options.rules_path
-def command(rule: str, rule_paths: tuple[str, ...]) -> None:
+@options.config
+def command(rule: str, **flags: Any) -> None:
     """Say what a rule finds, why it matters and what to do."""
-    click.echo(rewrapped(rule_page(load_rules(rule_paths).named(rule)), 80))
+    registry = load_rules(Gate(flags).settings.rule_paths)
+    click.echo(rewrapped(rule_page(registry.named(rule)), 80))

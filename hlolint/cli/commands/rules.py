@@ -1,16 +1,20 @@
+from typing import Any
+
 import click
 
 from hlolint.cli import options
+from hlolint.cli.gate import Gate
 from hlolint.engine.registry import load_rules, summary_of
 from hlolint.report.words import dump_location
 
 
 @click.command()
 @options.rules_path
+@options.config
 @click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="What to print.")
-def command(rule_paths: tuple[str, ...], output_format: str) -> int:
+def command(output_format: str, **flags: Any) -> int:
     """List the rules."""
-    registry = load_rules(rule_paths)
+    registry = load_rules(Gate(flags).settings.rule_paths)
     if output_format == "json":
         import json
 
