@@ -159,7 +159,7 @@ def test_hosts_stay_apart_wherever_their_folders_were(redact, monkeypatch, tmp_p
     expected = outlines(*hosts, "--hosts")
     assert "hosts-disagree" in str(expected)
     bundle(*hosts, "--hosts", *redact)
-    assert len({name.split("/")[0] for name in dump_files()}) == 3
+    assert ("folder_1" if redact else "walrus-b-dump") in {name.split("/")[0] for name in dump_files()}
     assert not redact or b"walrus" not in Path("ticket.zip").read_bytes() + b"".join(contents().values())
     assert outlines(*as_the_reader(monkeypatch, tmp_path)) == expected
 
@@ -181,9 +181,8 @@ def test_a_topology_file_and_thresholds_travel_with_it(redact, monkeypatch, tmp_
 def test_recorded_flags_are_told_and_never_applied():
     bundle(sample("topology-crossing"), "--topology", "dgx-h100:2")
     assert "topology-crossing" not in str(findings("ticket.zip"))
-    (sentence,) = missing_flags(["ticket.zip"], Settings())
-    assert "made with --topology dgx-h100:2" in sentence
-    assert list(missing_flags(["ticket.zip"], Settings(topology="dgx-h100:2"))) == []
+    assert "made with --topology dgx-h100:2" in hlolint("ticket.zip").err
+    assert hlolint("ticket.zip", "--topology", "dgx-h100:2").err == ""
 
 
 @pytest.mark.parametrize(

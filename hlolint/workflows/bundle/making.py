@@ -1,5 +1,6 @@
 """Chooses the files, redacts them, proves that they give the findings, and packs them with their reports."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -73,9 +74,12 @@ class _Maker:
         self._name = name
         self._wanted = comparison.counterparts(shown.findings, original.findings)
         self._differences: list[str] = []
+        self._proven = original
+        """The result of the last choice of files that worked."""
 
     def make(self, inventory: Inventory, redact: bool) -> Bundle:
         members, key = self._choose(inventory)
+        gc.collect()
         if redact:
             self._reader.forget_paths()
         redaction = self._redact(members) if redact else None
@@ -83,7 +87,7 @@ class _Maker:
             members, key = redaction.members, comparison.outline
         instructions = self._reader.instructions
         archive = write_members(self.draft, self._name, members, compress=True)
-        result = self._reader.lint([archive])
+        result = self._proven
         documents = {"README.txt": readme(self._name, result, instructions, redaction)}
         documents[manifest.NAME] = manifest.manifest(self._reader.settings)
         add_documents(self.draft, {**documents, **self._reports(result, archive, redact), **instructions.files})
@@ -126,6 +130,8 @@ class _Maker:
     def _gives_findings(self, archive: DumpFile, key: comparison.Key) -> bool:
         copy = self._reader.lint([archive])
         self._differences = comparison.differences(self._original, self._wanted, copy, key)
+        if not self._differences:
+            self._proven = copy
         return not self._differences
 
     def _refusal(self, why: str, advice: str = "") -> UsageError:
@@ -133,6 +139,7 @@ class _Maker:
 
     def _reports(self, result: Result, archive: DumpFile, redact: bool) -> dict[str, str]:
         """They are of the bundle, not of the dump. So they point into it, and cannot tell what redaction took out."""
+        gc.collect()
         command, settings = self._reader.instructions.command(self._name), self._reader.settings
         if redact:
             result = result._replace(errors=[_without_own_paths(problem, self._name) for problem in result.errors])

@@ -3,6 +3,7 @@
 Nothing in a dump is read as config, so the bundle can only tell its reader which flags to give.
 """
 
+import gc
 import json
 import os
 import re
@@ -81,6 +82,7 @@ class Reader:
 
     def lint(self, inputs: Sequence[str | DumpFile]) -> Result:
         """`inputs` must be `absolute`."""
+        gc.collect()  # the IR of the lint before has cycles, and automatic collection may be off
         with self.elsewhere():
             return run_lint(inputs, self.settings)
 

@@ -12,9 +12,9 @@ from hlolint.engine.result import Result
 from hlolint.workflows.bundle.members import Member
 
 _Item = TypeVar("_Item")
-_BYTES_TO_SPEND = 400 << 20
+_BYTES_TO_SPEND = 200 << 20
 """On linting smaller choices, once one works. A larger bundle is better than a long wait."""
-_BYTES_PER_TRIAL, _BYTES_PER_FILE = 4 << 20, 50_000
+_BYTES_PER_TRIAL, _BYTES_PER_FILE = 2 << 20, 50_000
 _MACHINE = ("target_arguments.txt", "gpu_target_config.pbtxt")
 """A few lines each, from which the reports name the hardware."""
 _OFTEN_READ = (
@@ -46,7 +46,7 @@ class Selection:
         return [m for m in self._members if m.program in programs and (m.kind in kinds or m.file.name in self._fixed)]
 
     def smallest(self, works: Callable[[list[Member]], bool]) -> list[Member] | None:
-        """None if not even the whole dump works."""
+        """The last choice that `works` accepted. None if not even the whole dump will do."""
         verdicts: dict[tuple[str, ...], bool] = {}
 
         def attempt(programs: Collection[int], kinds: Collection[str]) -> bool:

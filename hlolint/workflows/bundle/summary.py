@@ -14,7 +14,7 @@ def summary(bundle: Bundle, output: str, name: str) -> str:
     contents = f"the reports and {files:,} of {plural(max(bundle.files_in_dump, files), 'dump file')}"
     blocks = [f"Wrote {one_line(output)} ({format_bytes(bundle.size)}): {tally(bundle.result)}.\nIt has {contents}."]
     if not bundle.result.findings:
-        blocks[0] += " With no findings, the largest program is kept."
+        blocks[0] += "\nWith no findings to go by, the largest program was chosen."
     if bundle.uncovered > 0:
         hidden = plural(bundle.uncovered, "finding")
         blocks.append(paragraph(f"That includes {hidden} that your ignores or baseline hide: those are not passed on."))
