@@ -38,7 +38,7 @@ class AllReduceOverCopies(Rule):
     comes out multiplied by the number of copies. Older XLA does this for `concatenate`. It is a fault of the compiler,
     and it gives no error.
 
-    Upgrade JAX, or make the operands replicated before the op. Your own `psum` of a replicated value is not reported,
+    Upgrade JAX, or constrain the op's result to be replicated. Your own `psum` of a replicated value is not reported,
     nor is a sum over the equal shards of a broadcast.
     """
 
@@ -62,7 +62,7 @@ class AllReduceOverCopies(Rule):
 
         for found in summed_copies(Replication(module, program.before), program.before):
             if not found.devices:
-                self.skip("the text lacks a table of shard offsets, or a sharding: add --xla_dump_hlo_as_proto")
+                self.skip("the text lacks a table of shard offsets: add --xla_dump_hlo_as_proto")
                 continue
             times, kind = len(found.devices), found.collective.opcode.removesuffix("-start")
             yield self.error(
@@ -73,6 +73,6 @@ class AllReduceOverCopies(Rule):
                     f"it adds up devices {group_text(found.groups, found.devices[0])}, so those values come out {times} times too large",
                     "this is a fault in XLA, and not in your program",
                 ],
-                help="upgrade JAX, or make this op's operands replicated first: `lax.with_sharding_constraint(x, NamedSharding(mesh, P()))`",
+                help="upgrade JAX, or constrain this op's result to be replicated: `lax.with_sharding_constraint(result, NamedSharding(mesh, P()))`",
                 data={"copies": times, "group_size": found.groups.size},
             )

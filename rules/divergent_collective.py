@@ -94,7 +94,7 @@ class DivergentCollective(Rule):
         from hlolint.analysis.replication import wording
         from hlolint.analysis.replication.tables import rank_labels
 
-        first, second = difference.pair
+        first, second = sorted(difference.pair)
         kind, is_loop = found.collective.opcode.removesuffix("-start"), found.control.opcode == "while"
         mesh = wording.users_mesh(program.before, found.groups.order.count)
         axes = wording.axis_names(mesh, rank_labels(found.groups), found.groups)

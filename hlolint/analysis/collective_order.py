@@ -50,9 +50,19 @@ def steps_of(module: Module) -> Iterator[Step]:
             inputs[site.computation] = _inputs(site.computation)
         collective = Collective(site)
         detail = " ".join(filter(None, (reducer_of(site), *(f"on dimension {axis}" for axis in site.dimensions))))
-        for operand in site.operands:
+        for operand in _pieces(site):
             exchange = Exchange(collective.kind, str(operand.shape), _groups_key(collective), detail, trips)
             yield Step(exchange, inputs[site.computation][operand], collective)
+
+
+def _pieces(collective: Instruction) -> tuple[Instruction, ...]:
+    """On GPUs, all-reduces are combined by concatenating their operands."""
+    operands = collective.operands
+    if len(operands) == 1 and collective.opcode.startswith("all-reduce"):
+        maker = operands[0].callees[0].root if operands[0].opcode == "fusion" and operands[0].callees else operands[0]
+        if maker.opcode == "concatenate" and operands[0].operands:
+            return operands[0].operands
+    return operands
 
 
 def _inputs(computation: Computation) -> dict[Instruction, int]:

@@ -5,7 +5,7 @@ sum only puts pieces together, each device's own among zeros, or where the progr
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlolint.analysis.replication.exchanges import partners, reducer_of
@@ -123,27 +123,43 @@ def _copies(
     steering = [value for placing in placings for value in _steering(replication, placing)]
     indices = replication.indices
     if any(map(indices.needs_elided_constant, steering)):
-        return Copies(collective, groups, [])
+        return _crowded(replication, collective, groups, placings) or Copies(collective, groups, [])
     places = join_all(known.may for known in map(indices.of, steering) if known)
     if not has_equal_pair(places, groups):
         return None
     if placings and all(replication.spread(value).may.is_uniform for value in steering):
         return None  # no join: each device's id would say where its piece goes
     labels = replication.spread(operand).may
-    if not has_equal_pair(labels, groups):
-        return None
-    for group in (group_of(groups, 0),) if labels.is_symbolic else groups.members:
-        for devices in _alike(labels, group):
-            if _holds_data(replication, operand, devices[0]):
-                return Copies(collective, groups, devices, placings[-1][1] if placings else None)
+    for devices in _sets_of_copies(labels, groups):
+        if _holds_data(replication, operand, devices[0]):
+            return Copies(collective, groups, devices, placings[-1][1] if placings else None)
     return None
 
 
-def _alike(labels: Table, group: Sequence[int]) -> list[list[int]]:
-    by_label: dict[int, list[int]] = {}
-    for device in group:
-        by_label.setdefault(labels.at(device), []).append(device)
-    return [devices for devices in by_label.values() if len(devices) > 1]
+def _crowded(
+    replication: Replication, collective: Instruction, groups: DeviceGroups, placings: list[Value]
+) -> Copies | None:
+    """Without the offsets, there is still proof if the members' pieces are copies, and cannot all have room."""
+    if any(placing[1].opcode == "select" for placing in placings):
+        return None
+    pieces = [replication.flow.operand(placing, 1) for placing in placings]
+    if groups.size * sum(shape_of(piece).size for piece in pieces) <= shape_of(placings[0]).size:
+        return None
+    for devices in _sets_of_copies(join_all(replication.spread(piece).may for piece in pieces), groups):
+        if all(_holds_data(replication, piece, devices[0]) for piece in pieces):
+            return Copies(collective, groups, devices, placings[-1][1])
+    return None
+
+
+def _sets_of_copies(labels: Table, groups: DeviceGroups) -> Iterator[list[int]]:
+    if not has_equal_pair(labels, groups):
+        return
+    is_regular = labels.is_symbolic and groups.factors is not None
+    for group in (group_of(groups, 0),) if is_regular else groups.members:
+        by_label: dict[int, list[int]] = {}
+        for device in group:
+            by_label.setdefault(labels.at(device), []).append(device)
+        yield from (devices for devices in by_label.values() if len(devices) > 1)
 
 
 def _holds_data(replication: Replication, value: Value, device: int) -> bool:

@@ -81,7 +81,7 @@ def _narrowed(replication: Replication, control: Value, test: Value, branch: int
     for table in known.tables:
         takes = _takes(table, test, control[1], branch)
         if pair := differing_pair(takes, groups, among):
-            return verdict._replace(pair=pair if takes.at(pair[0]) else (pair[1], pair[0]), labels=takes)
+            return verdict._replace(pair=pair, labels=takes)
     return "same" if known.exact else verdict if differing_pair(known.later, groups, among) else "undecided"
 
 

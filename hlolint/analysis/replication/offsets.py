@@ -65,7 +65,7 @@ def _has_large_product(module: Module) -> bool:
         if limits := integer_range(product.shape.element_type):
             sources = (o.operands[0] if o.opcode == "broadcast" and o.operands else o for o in product.operands)
             literals = [source.literal for source in sources if source.opcode == "constant" and source.shape.size == 1]
-            factor = abs(literals[0][0]) if literals and literals[0] else limits[1]
+            factor = abs(literals[0][0]) if literals and literals[0] else limits[1] * (product.shape.size == 1)
             if product.opcode == "shift-left":
                 factor = 1 << min(int(factor), 64) if limits[0] else 0
             if factor * devices * _SMALLER_FACTORS > min(limits[1], _S32[1]):

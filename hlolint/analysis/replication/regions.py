@@ -18,6 +18,7 @@ from hlolint.analysis.replication.tables import (
     groups_along,
     join,
     pool,
+    rank_labels,
 )
 from hlolint.hlo import DeviceGroups, Instruction, Mesh, Module, Shape, Sharding
 from hlolint.hlo.devices import AxisRef, DeviceOrder, Factor, unused_factors
@@ -89,11 +90,26 @@ def piece_labels(sharding: Sharding, grid: DeviceGrid) -> Table | None:
     return pool(group_labels(copies), groups_along([(grid.replicas, grid.partitions)], grid.devices))
 
 
-@lru_cache(maxsize=256)
 def _manual_groups(sharding: Sharding, grid: DeviceGrid) -> DeviceGroups | None:
     if sharding.kind == "manual":
         return _all_partitions(grid)
     return _groups(sharding.order, _positions(sharding, "manual"), grid)
+
+
+@lru_cache(maxsize=256)
+def _newly_manual(inner: Sharding, outer: Sharding, grid: DeviceGrid) -> DeviceGroups | None:
+    """In a nested region, GSPMD's shardings also list the axes that the region around it made manual."""
+    groups, around = _manual_groups(inner, grid), _manual_groups(outer, grid) if outer.is_manual else None
+    return _by_label(join(group_labels(groups), rank_labels(around)), grid) if groups and around else groups
+
+
+def _by_label(labels: Table, grid: DeviceGrid) -> DeviceGroups:
+    if labels.is_symbolic:
+        return groups_along(unused_factors(labels.digits, grid.devices) or [], grid.devices)
+    members: dict[int, list[int]] = {}
+    for device in range(grid.devices):
+        members.setdefault(labels.at(device), []).append(device)
+    return DeviceGroups.of(list(members.values()))
 
 
 def _sharding_of(instruction: Instruction, path: tuple[int, ...] = ()) -> Sharding | None:
@@ -123,7 +139,7 @@ def border_of(value: Value) -> Border | None:
     else:
         own, operands = _sharding_of(instruction, path), _sharding_of(operand)
         inner, outer = (own, operands) if is_cut else (operands, own)
-        manual = inner and _manual_groups(inner, grid)
+        manual = _newly_manual(inner, outer, grid) if inner and outer else None
     return Border(outer, manual) if outer and manual else None
 
 
@@ -136,6 +152,8 @@ def _named_groups(mesh: Mesh, names: str, grid: DeviceGrid) -> DeviceGroups | No
 def _within(labels: Table, groups: DeviceGroups) -> Table:
     """Keeps only what the labels tell apart inside each group, and by the members' places."""
     if groups.count == 1:
+        return labels
+    if not groups.is_uniform:
         return labels
     if groups.factors is not None:
         others = unused_factors(groups.factors, groups.order.count) or []
@@ -154,15 +172,7 @@ def cut_labels(border: Border, grid: DeviceGrid) -> Table | None:
 def claimed_copies(border: Border, grid: DeviceGrid) -> DeviceGroups | None:
     """The devices that a join takes to hold the same data."""
     pieces = cut_labels(border, grid)
-    if pieces is None:
-        return None
-    labels = join(group_labels(border.manual), pieces)
-    if labels.is_symbolic:
-        return groups_along(unused_factors(labels.digits, grid.devices) or [], grid.devices)
-    members: dict[int, list[int]] = {}
-    for device in range(grid.devices):
-        members.setdefault(labels.at(device), []).append(device)
-    return DeviceGroups.of(list(members.values()))
+    return _by_label(join(group_labels(border.manual), pieces), grid) if pieces else None
 
 
 def is_nested(cut: Value) -> bool:

@@ -70,7 +70,9 @@ class Transfer:
             return Spread(
                 known.may, known.must, is_varied=known.by_element and _is_distinct(known.tables[0], shape.size)
             )
-        if opcode in ("constant", "iota"):
+        if (
+            opcode in ("constant", "iota") or instruction.target == "AllocateBuffer"
+        ):  # which is written before it is read
             return Spread(is_varied=opcode == "iota" and shape.rank == 1)
         if opcode == "parameter":
             return self._input(value) if value[0].parent is None else self.unknown
@@ -272,7 +274,7 @@ class Transfer:
             return combined(spreads, value)
         if opcode == "broadcast":
             return first._replace(is_varied=first.is_varied and instruction.shape.size == shape_of(operands[0]).size)
-        if opcode in ("concatenate", "pad"):
+        if opcode in ("concatenate", "pad") or instruction.target == "ConcatBitcast":
             is_varied = len(set(operands)) == len(operands) and all(spread.is_varied for spread in spreads)
             return side_by_side(spreads, value)._replace(is_varied=is_varied)
         if opcode in ("slice", "dynamic-slice", "gather"):
