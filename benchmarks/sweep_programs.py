@@ -33,7 +33,8 @@ def movements(rng, shape, axis, dtype):
         f"jnp.concatenate([x, lax.slice_in_dim(x, 0, {piece}, 1, {axis}) * 2], {axis})",
         f"jnp.concatenate([jnp.ones({resized(shape, axis, piece)}, x.dtype), x], {axis})",
         f"lax.pad(x, jnp.asarray(7, x.dtype), {padding})",
-        f"jnp.pad(x, {along(shape, axis, (rng.randint(0, 2), rng.randint(1, 2)), (0, 0))}, '{rng.choice(['wrap', 'edge', 'reflect'])}')",
+        f"jnp.pad(x, {along(shape, axis, (rng.randint(0, 2), rng.randint(1, 2)), (0, 0))}, "
+        f"'{rng.choice(['wrap', 'edge', 'reflect'])}')",
         f"jnp.flip(x, {axis})",
         f"jnp.roll(x, {rng.randint(-n, n)}, {axis})",
         f"jnp.roll(x, i, {axis})",
@@ -42,7 +43,8 @@ def movements(rng, shape, axis, dtype):
         f"jnp.repeat(x, 2, {axis})",
         f"jnp.tile(x, {along(shape, axis, 2, 1)})",
         f"lax.dynamic_slice_in_dim(x, i, {piece}, {axis})",
-        f"lax.dynamic_update_slice_in_dim(x, lax.slice_in_dim(x, 0, {rng.choice([1, piece])}, 1, {axis}) * 3, i, {axis})",
+        "lax.dynamic_update_slice_in_dim("
+        f"x, lax.slice_in_dim(x, 0, {rng.choice([1, piece])}, 1, {axis}) * 3, i, {axis})",
         f"jnp.take(x, ids, {axis}, mode='clip')",
         f"x.at[{':, ' * axis}ids].{rng.choice(['add', 'max', 'min'])}(jnp.take(x, ids, {axis}, mode='clip') * 2)",
         f"x.at[{':, ' * axis}i].set(5)",
@@ -90,7 +92,7 @@ def reductions(rng, shape, axis, dtype):
 def partition_spec(rng, shape, mesh, *, even):
     axes = [[] for _ in shape]
     counts = [1] * len(shape)
-    for name, size in rng.sample(list(zip("abc", mesh)), len(mesh)):
+    for name, size in rng.sample(list(zip("abc", mesh, strict=False)), len(mesh)):
         dimension = rng.randrange(len(shape))
         if rng.random() < 0.85 and (not even or shape[dimension] % (counts[dimension] * size) == 0):
             axes[dimension].append(name)

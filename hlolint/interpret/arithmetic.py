@@ -9,13 +9,13 @@ from hlolint.hlo import Instruction
 from hlolint.interpret.values import Array, float_limits, rounded
 
 APPROXIMATED = frozenset(
-    """acos acosh asin asinh atan2 atanh cbrt cholesky cosh cosine custom-call divide erf exponential
-    exponential-minus-one fft log log-plus-one logistic power remainder rsqrt sine sinh sqrt tan tanh
+    """acos acosh asin asinh atan2 atanh cbrt cholesky cosh cosine custom-call divide erf exp2 exponential
+    exponential-minus-one fft log log2 log-plus-one logistic power remainder rsqrt sine sinh sqrt tan tanh
     triangular-solve batch-norm-inference batch-norm-training batch-norm-grad""".split()  # noqa: SIM905
 )
 """Ops that a compiler may turn into something inexact, even where the true result is a round number."""
 ROUNDING = APPROXIMATED | frozenset(
-    """abs add all-reduce all-reduce-start constant convert convolution dot fma iota multiply ragged-dot reduce
+    """abs add all-reduce all-reduce-start constant convert convolution dot fma iota multiply reduce
     reduce-precision reduce-scatter reduce-window scatter select-and-scatter subtract""".split()  # noqa: SIM905
 )
 _LEAST_NOISE = 2.0**-18
@@ -107,4 +107,4 @@ def _reduce_precision(instruction: Instruction, array: Array) -> Array:
     result = np.ldexp(np.rint(np.ldexp(fraction, digits)), exponent - digits)
     exponent = np.frexp(result)[1]
     result = np.where(exponent > top, np.copysign(np.inf, result), result)
-    return np.where(exponent < 3 - top, np.copysign(0.0, result), result)
+    return np.asarray(np.where(exponent < 3 - top, np.copysign(0.0, result), result))

@@ -122,7 +122,7 @@ def own_work(instruction: Instruction, devices: int) -> tuple[int, int]:
         return once + 12 * STEP * _sort_rounds(instruction), 25 * read * _sort_rounds(instruction)
     if opcode == "scatter":
         return once, 3 * size + 40 * (read - size)
-    if opcode in ("custom-call", "topk", "ragged-dot", "cholesky", "triangular-solve"):
+    if opcode in ("custom-call", "topk", "cholesky", "triangular-solve"):
         is_sort = opcode == "topk" or "TopK" in instruction.target
         is_product = opcode not in ("custom-call", "topk") or instruction.target.endswith(("matmul", "gemm"))
         return once, size * max(first.dims, default=1) // 8 * is_product + (100 if is_sort else 4) * (read + size)
@@ -160,13 +160,16 @@ def _scratch(instruction: Instruction) -> int:
     return size * (8 if instruction.opcode in ("sort", "scatter") else 3)
 
 
+def least_work(module: Module) -> int:
+    """From the opcodes alone, so that a large module is turned away before any of it is parsed."""
+    steps = (len(found) * (1 if op in _FREE else 2 * _STEPS.get(op, 1)) for op, found in module.by_opcode.items())
+    return sum(steps) * STEP // 2
+
+
 def estimate(module: Module, devices: int, *, per_device: bool, give_up_at: int | None = None) -> Cost:
     """For one evaluation. A loop of unknown length counts once. Past `give_up_at`, the work is a lower bound."""
-    if give_up_at is not None:
-        size = sum(elements(parameter.shape) for parameter in module.entry.parameters)
-        floor = max(module.instruction_count * STEP // 2, 3 * size * (devices if per_device else 1), STEP * devices)
-        if floor > give_up_at:
-            return Cost(floor, 0)
+    if give_up_at is not None and (floor := least_work(module)) > give_up_at:
+        return Cost(floor, 0)
     wide = manual_computations(module) | {join.computation for join in joins(module) if not region_call(join)}
     costs: dict[Computation, Cost] = {}
     depths: dict[Computation, int] = {}

@@ -51,7 +51,7 @@ def held_dtype(element_type: str) -> np.dtype[Any]:
 @cache
 def float_limits(element_type: str) -> tuple[float, float, float]:
     """(the spacing of numbers near 1, the smallest normal number, the largest number)."""
-    info = ml_dtypes.finfo(native_dtype(element_type))
+    info = ml_dtypes.finfo(native_dtype(element_type))  # type: ignore[no-untyped-call]
     return float(info.eps), float(info.smallest_normal), float(info.max)
 
 
@@ -97,7 +97,7 @@ def map_leaves(function: Callable[..., Array], *values: Value) -> Value:
     return None if values[0] is None else function(*values)
 
 
-def one_or_tuple(shape: Shape, arrays: Sequence[Array]) -> Value:
+def one_or_tuple(shape: Shape, arrays: Sequence[Value]) -> Value:
     return tuple(arrays) if shape.is_tuple else arrays[0]
 
 
@@ -118,6 +118,12 @@ def per_row(array: Array, rank: int) -> Array:
 def along(vector: Array, axis: int, ndim: int) -> Array:
     """The vector, laid along one axis of `ndim`."""
     return vector.reshape([len(vector) if position == axis else 1 for position in range(ndim)])
+
+
+def sliced(array: Array, *parts: Any) -> Array:
+    """A view that keeps all rows, with `parts` for the HLO dimensions."""
+    view: Array = array[(slice(None), *parts)]
+    return view
 
 
 def permuted(array: Array, order: Iterable[int]) -> Array:

@@ -28,6 +28,10 @@ class Job(NamedTuple):
     source_roots: tuple[str, ...] = ()
 
 
+def _silent(_done: int, _total: int, _what: str) -> None:
+    pass
+
+
 def verify(paths: Sequence[str], job: Job, progress: Progress | None = None) -> Verification:
     """Raises `UsageError` if a counterexample cannot be saved. Bad input ends up in `errors`."""
     checks: list[Check] = []
@@ -36,7 +40,7 @@ def verify(paths: Sequence[str], job: Job, progress: Progress | None = None) -> 
         for done, compilation in enumerate(inventory.compilations):
             gc.collect()  # a module is full of cycles, and the command line turns the collector off
             file = compilation.files[0].name
-            tell = partial(progress, done, len(inventory.compilations)) if progress else lambda _: None
+            tell = partial(progress or _silent, done, len(inventory.compilations))
             try:
                 tell(file)
                 for program in open_programs(compilation):

@@ -1,14 +1,47 @@
 """The programs of the differential test. They are text, so that only the oracle's process imports jax."""
 
 # An expression, and its arguments. `f32[2,3]` holds random values, and `s32[4]~9` whole ones from -9 to 9.
-_FLOAT_UNARY = ["abs", "neg", "sign", "floor", "ceil", "exp", "expm1", "log", "log1p", "logistic", "sqrt", "rsqrt", "cbrt", "sin", "cos", "tan", "tanh", "erf", "erf_inv", "is_finite", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "lgamma"]
+_FLOAT_UNARY = [
+    "abs",
+    "neg",
+    "sign",
+    "floor",
+    "ceil",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "logistic",
+    "sqrt",
+    "rsqrt",
+    "cbrt",
+    "sin",
+    "cos",
+    "tan",
+    "tanh",
+    "erf",
+    "erf_inv",
+    "is_finite",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "lgamma",
+]
 _GATHER = "lax.gather(a, b, lax.GatherDimensionNumbers({}), {}, mode='{}')"
 _SCATTER = "lax.{}(a, b, c, lax.ScatterDimensionNumbers({}), mode='promise_in_bounds')"
 _CONV = "lax.conv_general_dilated(a, b, {})"
 
 ONE_DEVICE = [
     *((f"lax.{name}(a)", "f32[3,7]") for name in _FLOAT_UNARY),
-    *((f"lax.{name}(a, b)", "f32[3,7] f32[3,7]") for name in ["add", "sub", "mul", "div", "rem", "max", "min", "pow", "atan2", "nextafter"]),
+    *(
+        (f"lax.{name}(a, b)", "f32[3,7] f32[3,7]")
+        for name in ["add", "sub", "mul", "div", "rem", "max", "min", "pow", "atan2", "nextafter"]
+    ),
     *((f"lax.{name}(a, b)", "f32[40]~2 f32[40]~2") for name in ["eq", "ne", "lt", "le", "gt", "ge"]),
     *(
         (

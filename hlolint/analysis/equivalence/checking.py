@@ -6,15 +6,15 @@ from hlolint.analysis.devices import DeviceGrid, device_grid
 from hlolint.analysis.equivalence.verdict import Limits, Verdict
 from hlolint.dump import Program
 from hlolint.hlo import Module
-from hlolint.interpret.cost import STEP, Cost, elements, estimate
+from hlolint.interpret.cost import STEP, Cost, elements, estimate, least_work
 from hlolint.interpret.errors import CannotRun, OverBudget
 
 RUNS = 12
 """The budget must cover this many runs of both stages, since a difference is only believed after more runs."""
 _COMPARING = 12
 """Work for each output element on each device."""
-_COPIES = 8 * 6
-"""Bytes for each input and output element on each device, while results are compared."""
+_COPIES = 8 * 12
+"""Bytes for each output element on each device, while results are compared."""
 
 Progress = Callable[[int], None]
 """Told how many trials are done, before each."""
@@ -75,13 +75,13 @@ def _grid(before: Module, compiled: Module) -> DeviceGrid:
 
 
 def _cost_of_trial(before: Module, compiled: Module, grid: DeviceGrid, give_up_at: int | None) -> Cost:
-    floor = (before.instruction_count + compiled.instruction_count + grid.devices) * STEP // 2
+    floor = least_work(before) + least_work(compiled) + grid.devices * STEP
     if give_up_at is not None and floor > give_up_at:
         return Cost(floor, 0)
     outputs = elements(before.entry.root.shape) * grid.devices
     inputs = sum(elements(p.shape) for p in before.entry.parameters) * grid.replicas
     inputs += sum(elements(p.shape) for p in compiled.entry.parameters) * grid.devices
-    work, memory = _COMPARING * (inputs + outputs), 0
+    work, memory = _COMPARING * (inputs + outputs) + grid.devices * STEP, 0
     for module, per_device in ((before, grid.replicas > 1), (compiled, True)):
         if give_up_at is not None and work > give_up_at:
             break

@@ -30,8 +30,8 @@ def finite_size(array: Array) -> Array:
 def unequal(expected: Array, actual: Array, tolerance: float = _SAME) -> Array:
     """An element that should be NaN may be anything, since simplifications do not keep NaNs."""
     if expected.dtype.kind not in "fc":
-        return np.not_equal(expected, actual)  # type: ignore[no-any-return]
-    return (distance(expected, actual) > tolerance * finite_size(expected)) & ~np.isnan(expected)  # type: ignore[no-any-return]
+        return np.not_equal(expected, actual)
+    return (distance(expected, actual) > tolerance * finite_size(expected)) & ~np.isnan(expected)
 
 
 class Matching:
@@ -53,10 +53,10 @@ class Matching:
 
     def expected(self, whole: Array) -> Array:
         tiles = split(whole, self.placing.counts, self.placing.local)
-        return tiles[self.devices % len(whole), self.tiles]  # type: ignore[no-any-return]
+        return np.asarray(tiles[self.devices % len(whole), self.tiles])
 
     def actual(self, parts: Array) -> Array:
-        return parts[self.devices % len(parts)]  # type: ignore[no-any-return]
+        return np.asarray(parts[self.devices % len(parts)])
 
     def faults(self, is_wrong: Array) -> Array:
         """Those of the wrong elements that no other choice of owners would excuse."""
@@ -71,7 +71,7 @@ class Matching:
         is_chosen[errors.argmin(0), np.arange(tiles)] = True
         if not self._may_have_empty_tiles():
             is_chosen[np.arange(devices), errors.argmin(1)] = True
-        return is_wrong & is_chosen.reshape(-1, *(1,) * (is_wrong.ndim - 1))  # type: ignore[no-any-return]
+        return is_wrong & is_chosen.reshape(-1, *(1,) * (is_wrong.ndim - 1))
 
     def _may_have_empty_tiles(self) -> bool:
         """Whether more tiles would give the same shapes, so that some devices would hold nothing but padding."""

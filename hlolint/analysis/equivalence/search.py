@@ -22,7 +22,8 @@ from hlolint.interpret.values import Array, native_dtype
 def search(
     program: Program, before: Module, compiled: Module, grid: DeviceGrid, limits: Limits, progress: Progress | None
 ) -> Verdict:
-    bench = Bench(before, compiled, grid, Boundary(program, before, compiled, grid.partitions), Meter(limits.work))
+    meter = Meter(2 * limits.for_trials)  # lets the last trial finish, and stops an endless loop
+    bench = Bench(before, compiled, grid, Boundary(program, before, compiled, grid.partitions), meter)
     if not bench.matchings:
         raise CannotRun("it has no output to compare")
     with np.errstate(all="ignore"):
@@ -96,7 +97,7 @@ class _Search:
                     "its results hang on random numbers that each backend makes in its own way",
                     "use JAX's default generator, threefry2x32",
                 )
-        meter.budget += self.limits.work  # an estimate that was a little low should not cost the finding
+        meter.budget += self.limits.work
         trial.confirm()
         meter.budget -= self.limits.work
         self.trials += 1

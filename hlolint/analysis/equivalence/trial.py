@@ -94,7 +94,7 @@ class Suspect:
         spread = self.spread + np.median(self.spread[self.matching.is_data])
         element_type = self.matching.placing.whole.element_type
         if not is_float(element_type):
-            return _MARGIN * spread  # type: ignore[no-any-return]
+            return _MARGIN * spread
         spacing, smallest, _ = float_limits(element_type)
         allowed = _MARGIN * spread + max(2 * spacing, _LEAST_DIFFERENCE) * self.size + 1e-6 * self.typical + smallest
         return np.where(np.isinf(self.gap) & (_MARGIN * spread > self.size + self.typical), np.inf, allowed)

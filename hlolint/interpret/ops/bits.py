@@ -31,7 +31,7 @@ def _shift(_machine: Machine, instruction: Instruction, x: Array, by: Array) -> 
         shifted: Array = (signed << spare >> spare if spare else signed) >> capped.view(signed.dtype)
         return shifted.view(x.dtype)
     moved = _unsigned(x, bits) << capped if instruction.opcode == "shift-left" else _unsigned(x, bits) >> capped
-    return np.where(by < bits, moved, moved.dtype.type(0)).view(x.dtype)
+    return np.asarray(np.where(by < bits, moved, moved.dtype.type(0)).view(x.dtype))
 
 
 @op("popcnt", "count-leading-zeros")

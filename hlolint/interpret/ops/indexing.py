@@ -12,7 +12,7 @@ from hlolint.hlo import Computation, Instruction
 from hlolint.interpret.ops.reductions import UFUNCS, note_breaches, selected_positions
 from hlolint.interpret.ops.table import op
 from hlolint.interpret.structure import plain_reducer
-from hlolint.interpret.values import Array, Value, along, one_or_tuple, per_row, same_rows, with_rows
+from hlolint.interpret.values import Array, Value, along, one_or_tuple, per_row, same_rows, sliced, with_rows
 
 if TYPE_CHECKING:
     from hlolint.interpret.machine import Machine
@@ -43,7 +43,7 @@ def _dynamic_slice(machine: Machine, instruction: Instruction, x: Array, *indice
     sizes = instruction.shape.dims
     starts = _starts(machine, instruction, indices, x.shape[1:], sizes)
     shared = (slice(s[0], s[0] + size) if len(s) == 1 else slice(None) for s, size in zip(starts, sizes, strict=True))
-    x = x[(slice(None), *shared)]
+    x = sliced(x, *shared)
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), 1):
         if len(start) > 1:
             positions = per_row(np.array(start), len(sizes)) + along(np.arange(size), axis, x.ndim)
@@ -62,9 +62,9 @@ def _dynamic_update_slice(
     for row in range(places):
         window = [slice(s[row % len(s)], s[row % len(s)] + size) for s, size in zip(starts, sizes, strict=True)]
         if places == 1:
-            result[(slice(None), *window)] = update
+            sliced(result, *window)[...] = update
         else:
-            result[(row, *window)] = update[row % len(update)]
+            result[row][tuple(window)] = update[row % len(update)]
     return result
 
 

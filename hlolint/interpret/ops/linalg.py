@@ -12,7 +12,7 @@ import numpy as np
 from hlolint.hlo import Instruction
 from hlolint.interpret.ops.movement import padded
 from hlolint.interpret.ops.table import op
-from hlolint.interpret.values import Array, Value, along, held_dtype, permuted
+from hlolint.interpret.values import Array, Value, along, held_dtype, permuted, sliced
 
 if TYPE_CHECKING:
     from hlolint.interpret.machine import Machine
@@ -72,9 +72,9 @@ def _convolution(_machine: Machine, instruction: Instruction, image: Array, kern
             slice(at * d.window_dilation, at * d.window_dilation + (extent - 1) * d.stride + 1, d.stride)
             for at, d, extent in zip(tap, window, extents, strict=True)
         )
-        patch = image[(..., *seen, slice(None))].reshape(len(image), groups, places, image.shape[-1])
+        patch = sliced(image, ..., *seen, slice(None)).reshape(len(image), groups, places, image.shape[-1])
         weights = (d.size - 1 - at if d.reversed else at for at, d in zip(tap, window, strict=True))
-        total += np.ascontiguousarray(patch) @ np.ascontiguousarray(kernel[(slice(None), slice(None), *weights)])
+        total += np.ascontiguousarray(patch) @ np.ascontiguousarray(sliced(kernel, slice(None), *weights))
     result = np.moveaxis(total, 1, 2).reshape(rows, batch, *extents, features)
     return permuted(result, map(f"b{spatial}f".index, result_labels))
 

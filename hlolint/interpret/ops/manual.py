@@ -81,7 +81,7 @@ def _cut(machine: Machine, instruction: Instruction, *operands: Array) -> Value:
 def _join(machine: Machine, instruction: Instruction, *operands: Value) -> Value:
     parts = [leaf for operand in instruction.operands for leaf in operand.shape.leaves]
     each = zip(leaves(operands), instruction.shape.leaves, parts, _out_shardings(instruction), strict=True)
-    results = [x if x is None else _join_array(machine, instruction, x, *rest) for x, *rest in each]
+    results = [x if x is None else _join_array(machine, instruction, x, whole, part, s) for x, whole, part, s in each]
     return one_or_tuple(instruction.shape, results)
 
 

@@ -24,6 +24,7 @@ from hlolint.interpret.values import (
     permuted,
     rounded,
     same_rows,
+    sliced,
 )
 
 if TYPE_CHECKING:
@@ -120,12 +121,12 @@ def _transpose(_machine: Machine, instruction: Instruction, x: Array) -> Array:
 
 @op("reverse")
 def _reverse(_machine: Machine, instruction: Instruction, x: Array) -> Array:
-    return np.flip(x, [axis + 1 for axis in instruction.dimensions])
+    return np.flip(x, tuple(axis + 1 for axis in instruction.dimensions))
 
 
 @op("slice")
 def _slice(_machine: Machine, instruction: Instruction, x: Array) -> Array:
-    return x[(slice(None), *(slice(*bounds) for bounds in instruction.slice_bounds))]
+    return sliced(x, *(slice(*bounds) for bounds in instruction.slice_bounds))
 
 
 @op("concatenate")
@@ -147,7 +148,7 @@ def padded(x: Array, value: Array, padding: Sequence[tuple[int, int, int]]) -> A
         targets.append(slice(low + first * step, low + (first + count) * step, step))
     result = np.empty((max(len(x), len(value)), *dims), x.dtype)
     result[...] = per_row(value, len(dims))
-    result[(slice(None), *targets)] = x[(slice(None), *sources)]
+    sliced(result, *targets)[...] = sliced(x, *sources)
     return result
 
 

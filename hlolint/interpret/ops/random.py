@@ -88,7 +88,8 @@ def _draw(_machine: Machine, instruction: Instruction, first: Array, second: Arr
     first, second = (per_row(x, shape.rank) for x in same_rows([first, second]))
     if instruction.attribute("distribution") == "rng_normal":
         return first + second * generator.standard_normal(shape.dims)
-    return first + ((second - first) * generator.random(shape.dims)).astype(first.dtype)
+    offsets: Array = (second - first) * generator.random(shape.dims)
+    return np.asarray(first + offsets.astype(first.dtype))
 
 
 @op("rng-get-and-update-state")

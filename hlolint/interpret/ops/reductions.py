@@ -14,7 +14,7 @@ from hlolint.hlo.attributes import WindowDimension
 from hlolint.interpret.ops.movement import padded
 from hlolint.interpret.ops.table import op
 from hlolint.interpret.structure import plain_reducer
-from hlolint.interpret.values import Array, Value, one_or_tuple, per_row, same_rows
+from hlolint.interpret.values import Array, Value, one_or_tuple, per_row, same_rows, sliced
 
 if TYPE_CHECKING:
     from hlolint.interpret.machine import Machine
@@ -93,7 +93,7 @@ def windows(x: Array, fill: Array, window: Sequence[WindowDimension]) -> Array:
     spans = [(d.size - 1) * d.window_dilation + 1 for d in window]
     view: Array = sliding_window_view(x, [1, *spans])
     positions = (slice(None, None, d.stride) for d in window)
-    return view[(slice(None), *positions, 0, *(slice(None, None, d.window_dilation) for d in window))]
+    return sliced(view, *positions, 0, *(slice(None, None, d.window_dilation) for d in window))
 
 
 @op("reduce-window")
