@@ -23,7 +23,6 @@ ENTRY main {{
   zero = u32[] constant(0)
   ROOT mine = c64[1024,4096] dynamic-slice(y, offset, zero), dynamic_slice_sizes={{1024,4096}}
 }}"""
-_INDEXING = ("dynamic-slice", "dynamic-update-slice", "gather", "scatter", "slice", "pad", "concatenate", "reverse")
 
 
 class GatherComputeSlice(Rule):
@@ -61,6 +60,7 @@ class GatherComputeSlice(Rule):
 
     def _report(self, program: Program, found: Regather, op: Instruction) -> Finding:
         from hlolint.analysis.frameworks import is_torch
+        from hlolint.analysis.regathering import INDEXING
 
         size, name = format_bytes(found.whole.bytes), _name_of(op)
         related = [place(found.gathers[0], f"gathers {found.ways} shards into {size}", focus="shape")]
@@ -77,7 +77,7 @@ class GatherComputeSlice(Rule):
             message = f"`{name}` is not split: each of {found.ways} devices gathers all {size} to read a part of it"
             at, related = at._replace(message=f"reads {format_bytes(op.shape.bytes)}"), related[:1]
             advice = "shard the array along a dimension that is not indexed at run time"
-        elif op.opcode in _INDEXING:
+        elif op.opcode in INDEXING:
             advice = "shard the array along a dimension that this op does not index, cut or join"
         else:
             wrapper = "`xs.enable_manual_sharding` and `xs.disable_manual_sharding`"

@@ -55,24 +55,27 @@ def keeps_elements(instruction: Instruction) -> bool:
     return instruction.opcode in _KEEPS_ELEMENTS
 
 
-def only_sliced(value: Value, part_of: Callable[[Instruction], Hashable | None] = slice_formula) -> list[Instruction]:
-    """The slices that take each device's part of the value, if the rest of it is never read. Else nothing."""
-    slices: list[Instruction] = []
+def only_sliced(
+    value: Value,
+    *,
+    through: Callable[[Instruction], bool] = keeps_elements,
+    part_of: Callable[[Instruction], Hashable | None] = slice_formula,
+) -> bool:
+    """Whether each device takes its part of the value, perhaps after some ops, and never reads the rest."""
     parts: dict[Hashable, int] = {}
     seen, pending = set(), [value]
     while pending:
         for reading in readers(pending.pop()):
             if reading is None:
-                return []
+                return False
             reader = reading[0]
             if reader in seen:
                 continue
             seen.add(reader)
-            if keeps_elements(reader):
+            if through(reader):
                 pending.append(Value(reader))
             elif (formula := part_of(reader)) is None:
-                return []
+                return False
             else:
-                slices.append(reader)
                 parts[formula, reader.shape.size] = reader.shape.size  # fusions each get a copy of one slice
-    return slices if sum(parts.values()) < value.shape.size else []
+    return 0 < sum(parts.values()) < value.shape.size

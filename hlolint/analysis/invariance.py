@@ -16,7 +16,7 @@ def gives_new_data(instruction: Instruction) -> bool:
 
 def is_carried_unchanged(body: Computation, path: tuple[int, ...]) -> bool:
     """Whether a loop's body returns this part of its state as it got it, or refills it from a part that it does."""
-    seen = set()
+    seen: set[tuple[int, ...]] = set()
     while path not in seen and len(seen) < _MOST_REFILLS:
         seen.add(path)
         value = maker(Value(body.root, path))

@@ -18,10 +18,8 @@ _COSTLY = ("sort", "fft", "cholesky", "triangular-solve", "topk")
 _COSTLY_TARGET = r"(?i)topk|sort|fft|lapack_|blas_\w*trsm|solver|cholesky|triangularsolve|^(?:qr|eigh|lu)|python_"
 _COSTLY_PRIMITIVE = r"(?:^|/)(?:fft|cholesky|triangular_solve|eigh|svd|qr|geqrf|lu)$"
 # Whole arrays pass through these in healthy programs too, so they count only if their result is sliced again.
-_SOMETIMES_WHOLE = frozenset(
-    """custom-call reduce-window scan select-and-scatter gather scatter dynamic-slice dynamic-update-slice concatenate
-    reverse pad slice""".split()  # noqa: SIM905
-)
+INDEXING = ("gather", "scatter", "dynamic-slice", "dynamic-update-slice", "concatenate", "reverse", "pad", "slice")
+_SOMETIMES_WHOLE = frozenset((*INDEXING, "custom-call", "reduce-window", "scan", "select-and-scatter"))
 _MATRIX_PRODUCTS = ("__cublas$gemm", "__cublas$lt", "__onednn$matmul", "__cudnn$conv")
 _REARRANGING = ("reshape", "bitcast", "transpose", "convert")
 _SHRINKING = 8  # on its way from the gather, an array may be cast down by this factor
@@ -55,14 +53,27 @@ def _find(program: Program, least_bytes: float) -> list[Regather]:
     found: dict[Value, Regather] = {}
     same = cache(lambda: sameness(program, among_all=False))
 
+    def is_waste(gathered: Value, op: Value | None, cut: Instruction | None) -> bool:
+        if op is None:
+            return only_sliced(gathered)
+        if op.instruction is cut:
+            return _is_one_lookup(gathered, cut)
+        # These cost little, and a matrix product that is done in steps has them too. The waste is the gather.
+        if op.instruction.opcode in INDEXING and not only_sliced(gathered, through=_is_passed):
+            return False
+        return all(map(same().passes, op.operands))
+
     def add(gathered: Value, op: Value | None, cut: Instruction | None) -> None:
         key = gathered._replace(calls=())
         if key in found:
             found[key] = found[key]._replace(slice=found[key].slice or cut)
-        elif gathered.shape.bytes >= least_bytes and not _is_users_own(gathered.instruction, program):
-            is_waste = all(map(same().passes, op.operands)) if op and op.instruction is not cut else True
-            if is_waste and (op or only_sliced(gathered)) and (chain := _chain(gathered)):
-                found[key] = Regather(chain[0], gathered.shape, chain[1], op and op.instruction, cut)
+        elif (
+            gathered.shape.bytes >= least_bytes
+            and not _is_users_own(gathered.instruction, program)
+            and is_waste(gathered, op, cut)
+            and (chain := _chain(gathered))
+        ):
+            found[key] = Regather(chain[0], gathered.shape, chain[1], op and op.instruction, cut)
 
     seen: set[tuple[Value, bool]] = set()
     for costly in _costly_ops(program):
@@ -81,7 +92,7 @@ def _find(program: Program, least_bytes: float) -> list[Regather]:
                 add(gathered, op, cut)
     for cut, array in lookups:
         for gathered, op in _gathers_behind(array, None, least, seen):
-            if op is None and _is_one_lookup(gathered, cut):
+            if op is None:
                 add(gathered, Value(cut), cut)
     return list(found.values())
 
@@ -95,7 +106,7 @@ def _is_one_lookup(gathered: Value, cut: Instruction) -> bool:
     """Whether the array is gathered only to read a part of it, as against a part in each trip of a loop."""
     if enclosing_loops(gathered.instruction)[:1] != enclosing_loops(cut)[:1]:
         return False
-    return bool(only_sliced(gathered, lambda reader: reader if reader.opcode == "dynamic-slice" else None))
+    return only_sliced(gathered, part_of=lambda reader: reader if reader.opcode == "dynamic-slice" else None)
 
 
 def _costly_ops(program: Program) -> list[Instruction]:
@@ -132,9 +143,18 @@ def _gathers_behind(
         elif instruction.opcode in GATHERS:
             yield value, op
         elif (is_light := keeps_elements(instruction)) or _may_be_whole(instruction):
-            if not is_light and (_is_costly(instruction) or not (op and (costly or _is_costly(op.instruction)))):
+            if not is_light and (op is None or _blame(instruction) >= (2 if costly else _blame(op.instruction))):
                 op = value
             pending += [(operand, op) for operand in value.operands if operand.shape.bytes >= least]
+
+
+def _blame(op: Instruction) -> int:
+    """How likely it is to be the reason for a gather in front of it."""
+    return 2 if _is_costly(op) else int(op.opcode not in INDEXING)
+
+
+def _is_passed(op: Instruction) -> bool:
+    return keeps_elements(op) or op.opcode == "broadcast" or _may_be_whole(op)
 
 
 def _may_be_whole(op: Instruction) -> bool:

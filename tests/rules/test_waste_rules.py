@@ -119,6 +119,13 @@ def test_slices_that_together_read_the_whole_are_no_resharding(lint):
     assert lint(BOTH, regather(GATHERS["plain"], root=root)) == []
 
 
+def test_a_cheap_op_counts_only_if_nothing_else_needs_the_gathered_array(lint):
+    flipped = "reverse(whole), dimensions={0}"
+    assert len(lint(BOTH, regather(GATHERS["plain"], flipped))) == 1
+    product = "ROOT y = f32[8192,2048] dot(whole, mine), lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    assert lint(BOTH, regather(GATHERS["plain"], flipped, product)) == []
+
+
 def test_a_gather_for_one_lookup_is_reported(lint):
     (finding,) = lint(
         BOTH,
