@@ -15,6 +15,7 @@ from hlolint.dump import DumpFile, Program, discover, open_programs
 from hlolint.dump.files import DumpError
 from hlolint.dump.memory_files import total_at_most
 from hlolint.engine.linting import topology_of
+from hlolint.engine.registry import describe
 from hlolint.engine.result import Result
 from hlolint.engine.settings import Settings
 from hlolint.engine.source_files import SourceFiles
@@ -70,6 +71,8 @@ class _Gatherer:
             yield
         except (HloError, DumpError, TopologyError) as error:
             self._gaps[f"{what}: {error}"] = None
+        except Exception as error:
+            self._gaps[f"{what}: hlolint failed, which is a bug: {describe(error)}"] = None
 
     def take(self, program: Program) -> None:
         opened = _Opened(program, self._topology)

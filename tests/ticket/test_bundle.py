@@ -274,3 +274,24 @@ def test_bad_usage(arguments, complaint):
     run = hlolint("bundle", *arguments)
     assert (run.code, complaint in run.err) == (2, True)
     assert sorted(os.listdir()) == ["dump", "old.zip", "own_rules.py"]
+
+
+@pytest.mark.parametrize("redact", [[], ["--redact"]])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ["jit_walrus/walrus-host_123/module_0001.jit_walrus.{}.txt", "module_0001.jit_walrus/module.mlir"],
+        ["1700000000.module_0001.jit_walrus.cl_123.{}.txt", "module_0002.jit_walrus/module.mlir"],
+        ["module_0001.{}.txt", "walrus dir/module_0002.jit_walrus.{}.txt"],
+    ],
+    ids=["subfolders", "unconverted", "nameless"],
+)
+def test_each_way_in_which_xla_names_files(layout, redact):
+    write("own_rules.py", RULES)
+    for name in layout:
+        for stage in ("before_optimizations", "cpu_after_optimizations"):
+            text = module(operation("sort", 1), name="jit_walrus") if "{}" in name else "module @walrus {}"
+            write(f"my dump/{name.format(stage)}", text)
+    bundle("my dump", *OWN[:2], *redact)
+    assert outlines("ticket.zip", *OWN[:2]) == outlines("my dump", *OWN[:2]) != []
+    assert not redact or not any(b"walrus" in name.encode() + data for name, data in contents().items())

@@ -62,7 +62,7 @@ def test_each_sample_gives_a_whole_page_that_needs_no_network(folder):
     assert len(ids) == len(set(ids))
     assert {link["href"] for link in shown.find("a")} <= {f"#{name}" for name in ids}
     assert not re.search(r"https?:|\ssrc=|@import|url\((?!#)", shown.source)
-    assert "the figures of" not in shown.source
+    assert not re.search("the figures of|which is a bug", shown.source)
 
 
 def test_it_states_the_version_the_command_and_the_devices():

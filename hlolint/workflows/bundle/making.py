@@ -1,6 +1,5 @@
 """Chooses the files, redacts them, proves that they give the findings, and packs them with their reports."""
 
-import gc
 import os
 import shutil
 import tempfile
@@ -19,7 +18,7 @@ from hlolint.workflows import formats
 from hlolint.workflows.bundle import comparison, manifest
 from hlolint.workflows.bundle.archive import add_documents, write_members
 from hlolint.workflows.bundle.members import Member, looks_unfinished, members_of
-from hlolint.workflows.bundle.reader import Instructions, Reader, absolute
+from hlolint.workflows.bundle.reader import Instructions, Reader, absolute, release_programs
 from hlolint.workflows.bundle.readme import readme
 from hlolint.workflows.bundle.redacting import Redaction
 from hlolint.workflows.bundle.selection import Selection
@@ -79,7 +78,7 @@ class _Maker:
 
     def make(self, inventory: Inventory, redact: bool) -> Bundle:
         members, key = self._choose(inventory)
-        gc.collect()
+        release_programs()
         if redact:
             self._reader.forget_paths()
         redaction = self._redact(members) if redact else None
@@ -139,7 +138,7 @@ class _Maker:
 
     def _reports(self, result: Result, archive: DumpFile, redact: bool) -> dict[str, str]:
         """They are of the bundle, not of the dump. So they point into it, and cannot tell what redaction took out."""
-        gc.collect()
+        release_programs()
         command, settings = self._reader.instructions.command(self._name), self._reader.settings
         if redact:
             result = result._replace(errors=[_without_own_paths(problem, self._name) for problem in result.errors])

@@ -82,7 +82,7 @@ class Reader:
 
     def lint(self, inputs: Sequence[str | DumpFile]) -> Result:
         """`inputs` must be `absolute`."""
-        gc.collect()  # the IR of the lint before has cycles, and automatic collection may be off
+        release_programs()
         with self.elsewhere():
             return run_lint(inputs, self.settings)
 
@@ -102,6 +102,12 @@ class Reader:
         ]
         arguments = ["--hosts"] * settings.hosts + [word for flag, value in flags if value for word in (flag, value)]
         return Instructions(arguments, self._files, plug_ins, self._topology_file)
+
+
+def release_programs() -> None:
+    """The IR has cycles, and the command line turns automatic collection off."""
+    if not gc.isenabled():
+        gc.collect()
 
 
 def absolute(item: str | DumpFile) -> str | DumpFile:

@@ -67,6 +67,7 @@ def readme(archive: str, result: Result, instructions: Instructions, redaction: 
         "report.json   the same, for programs\n"
         "bundle.json   the version and the flags, as data\n"
         "xla_dump/     the files of XLA's dump that the findings need",
+        paragraph("The rest of the dump is left out, so a check that is skipped here may have run on the whole of it."),
         "To get these findings yourself:",
         "\n".join(f"    {one_line(command)}" for command in commands(archive, instructions)),
     ]
