@@ -12,7 +12,7 @@ _SAME_VALUE = ("copy", "convert", "bitcast", "reshape")
 class Runs(NamedTuple):
     """How often something runs in one execution of the program. Each branch of a conditional counts as taken."""
 
-    count: int
+    count: int  # type: ignore[assignment]
     is_exact: bool = True
     """False if a loop around it has an unknown trip count, which is then counted as one."""
 

@@ -13,7 +13,7 @@ _NEAREST_CALLERS = 50
 
 
 @lru_cache(maxsize=1024)
-def _is_framework(file: str) -> bool:
+def is_framework(file: str) -> bool:
     """Installed, or in a checkout such as /opt/flax/flax/."""
     pattern = rf"-packages/(?:{_FRAMEWORKS})/|(?:^|/)({_FRAMEWORKS})/(?:\1|_src)/|^(?:{_FRAMEWORKS})/\w+/"
     return bool(re.search(pattern, file.replace("\\", "/")))
@@ -21,7 +21,7 @@ def _is_framework(file: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_library(file: str) -> bool:
-    return _is_framework(file) or bool(re.search(_INSTALLED, file.replace("\\", "/")))
+    return is_framework(file) or bool(re.search(_INSTALLED, file.replace("\\", "/")))
 
 
 def _stand_ins(instruction: Instruction) -> Iterator[Instruction]:
@@ -49,5 +49,5 @@ def user_source(instruction: Instruction) -> Source | None:
                 return frame
         # A whole stack with no frame outside site-packages: the user's own code is installed.
         if len(stack) > 1 and installed is None:
-            installed = next((f for f in stack if "-packages" in f.file and not _is_framework(f.file)), None)
+            installed = next((f for f in stack if "-packages" in f.file and not is_framework(f.file)), None)
     return installed

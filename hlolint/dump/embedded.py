@@ -31,7 +31,7 @@ _LOG_PREFIX = (
 _LOG_LINE = r"(?m)^(?:[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|(?:INFO|WARNING|ERROR|DEBUG)[: ]).*"
 
 
-def _next_header(text: str, position: int) -> int:
+def next_header(text: str, position: int) -> int:
     while (position := text.find("HloModule", position)) >= 0:
         is_comment = text[max(position - 200, 0) : position].rpartition("\n")[2].lstrip().startswith("//")
         if _HEADER.match(text, position) and not is_comment:
@@ -41,10 +41,10 @@ def _next_header(text: str, position: int) -> int:
 
 
 def holds_hlo(text: str) -> bool:
-    return _next_header(text, 0) >= 0
+    return next_header(text, 0) >= 0
 
 
-def _bare_start(text: str) -> int:
+def bare_start(text: str) -> int:
     """Hand-written HLO may have no `HloModule` line."""
     fence = re.search(r"(?m)^```\w*\n", text[:10_000])
     start = skip_space(text, fence.end() if fence else 0)
@@ -52,14 +52,14 @@ def _bare_start(text: str) -> int:
 
 
 def holds_bare_hlo(text: str) -> bool:
-    return _bare_start(text) >= 0
+    return bare_start(text) >= 0
 
 
 def is_mlir(text: str) -> bool:
     return text.startswith("ML\ufffdR") or bool(re.search(_MLIR, text[:20_000]))
 
 
-def _without_logging(text: str, header: int) -> str:
+def without_logging(text: str, header: int) -> str:
     """Takes log prefixes and foreign log lines out. Line numbers stay as they are."""
     line_start = text.rfind("\n", 0, header) + 1
     line_end = text.find("\n", header)
@@ -71,24 +71,24 @@ def _without_logging(text: str, header: int) -> str:
 
 def read_modules(text: str, file: str) -> Iterator[TextModule | HloError]:
     """Each module in turn, or the reason why it cannot be read."""
-    start = _next_header(text, 0)
+    start = next_header(text, 0)
     is_clean = start > skip_space(text, 0)
     if is_clean:
-        text = _without_logging(text, start)
-        start = _next_header(text, 0)
+        text = without_logging(text, start)
+        start = next_header(text, 0)
     elif start < 0:
-        start = _bare_start(text)
+        start = bare_start(text)
     line, counted, failures = 1, 0, 0
     while start >= 0:
         line, counted = line + text.count("\n", counted, start), start
-        following = _next_header(text, start + 1)
+        following = next_header(text, start + 1)
         size = (following if following >= 0 else len(text)) - start
         try:
             module, end = read_module(text, start, file=file, line=line, size=size)
         except HloError as error:
             # Another thread's log line can land in the middle of a printed module.
             if not is_clean and "limit of" not in error.message:
-                text, is_clean = text[:start] + _without_logging(text[start:], 0), True
+                text, is_clean = text[:start] + without_logging(text[start:], 0), True
                 continue
             yield error
             if (failures := failures + 1) == _MOST_FAILURES:
@@ -97,5 +97,5 @@ def read_modules(text: str, file: str) -> Iterator[TextModule | HloError]:
         else:
             yield module
             if 0 <= following < end:  # a module nested in the header of this one
-                following = _next_header(text, end)
+                following = next_header(text, end)
         start = following

@@ -6,7 +6,7 @@ They are numbered as they are met, never hashed: a hash of a guessable name give
 import re
 from string import ascii_uppercase
 
-from hlolint.analysis.sources import _is_framework, is_library
+from hlolint.analysis.sources import is_framework, is_library
 from hlolint.workflows.redaction.vocabulary import PUBLIC_WORDS
 
 _WORD = re.compile("[A-Za-z\x80-\U0010ffff]+")
@@ -48,10 +48,10 @@ class Pseudonyms:
 
     def _new_source(self, path: str) -> str:
         _, is_installed, inside = path.rpartition("-packages/")
-        if is_installed and _is_framework(f"site-packages/{inside}"):
+        if is_installed and is_framework(f"site-packages/{inside}"):
             return f"site-packages/{inside}"
         self._source_count += 1
-        folder = "site-packages/" if is_installed and not _is_framework(path) else "lib/python/"
+        folder = "site-packages/" if is_installed and not is_framework(path) else "lib/python/"
         return folder * is_library(path) + f"source_{self._source_count}.py"
 
     def scrub(self, text: str) -> str:

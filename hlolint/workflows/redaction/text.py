@@ -6,7 +6,7 @@ A word is replaced unless its position shows that it is grammar: a key, an opcod
 import re
 from collections.abc import Collection, Iterator
 
-from hlolint.dump.embedded import _bare_start, _next_header, _without_logging
+from hlolint.dump.embedded import bare_start, next_header, without_logging
 from hlolint.hlo import HloError, Module, Shape
 from hlolint.hlo.attributes import CALLEE_KEYS
 from hlolint.hlo.shape import parse_shape
@@ -47,18 +47,18 @@ def modules_in(text: str) -> Iterator[tuple[Module, str]]:
 
     What lies around the modules, such as a log, is left out.
     """
-    header = _next_header(text, 0)
+    header = next_header(text, 0)
     if header > skip_space(text, 0):
-        text = _without_logging(text, header)
-    start = _next_header(text, skip_space(text, 0))
-    start, end = start if start >= 0 else _bare_start(text), 0
+        text = without_logging(text, header)
+    start = next_header(text, skip_space(text, 0))
+    start, end = start if start >= 0 else bare_start(text), 0
     if start < 0:
         raise HloError("holds no HLO module")
     while start >= 0:
         breaks = "\n" * text.count("\n", end, start) or " " * bool(end)
         module, end = read_module(text, start)
         yield module, breaks + text[start:end]
-        start = _next_header(text, end)
+        start = next_header(text, end)
 
 
 def redact_modules(text: str, policy: Policy) -> str:
