@@ -17,13 +17,13 @@ from hlolint.dump import DumpFile
 from hlolint.dump.files import DumpError
 from hlolint.dump.walking import Walker
 from hlolint.engine.atomic import write_atomically
-from hlolint.engine.config import settings_for
 from hlolint.engine.linting import run_lint
 from hlolint.engine.result import Result
 from hlolint.engine.settings import UsageError
 from hlolint.report.words import printable
 from hlolint.units import plural
 from hlolint.workflows import formats
+from hlolint.workflows.settings import settle
 
 _TYPED = "hlolint.typed"
 
@@ -52,7 +52,7 @@ class Gate:
     def __init__(self, flags: Mapping[str, Any], dumps: Sequence[str] = ()) -> None:
         self._flags = flags
         self._outputs = [formats.destination(output) for output in flags.get("outputs", ())]
-        self.settings = settings_for(flags, dumps, _warn)._replace(jobs=flags.get("jobs"))
+        self.settings = settle(flags, dumps, _warn)._replace(jobs=flags.get("jobs"))
         if flags.get("write_baseline"):
             self.settings = self.settings._replace(baseline=None)
         self._refuse_to_overwrite([*dumps, *flags.get("logs", ()), flags.get("config"), self.settings.baseline])

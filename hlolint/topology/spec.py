@@ -19,15 +19,15 @@ def load_topology(spec: str) -> Topology:
 
     A preset wins over a file of the same name, so a file in a dump cannot stand in for one.
     """
-    from hlolint.topology.importers import read_topology_file
+    from hlolint.topology.importers import exists, read_topology_file
 
     topology = _from_preset(spec.strip().lower())
     if topology is None:
         path = os.path.expanduser(spec)
         head, _, count = path.rpartition(":")
-        if os.path.exists(path):
+        if exists(path):
             topology = read_topology_file(path)
-        elif os.path.exists(head):
+        elif exists(head):
             topology = read_topology_file(head)
             network = topology.network or Link("network", slow=True)
             topology = _with_nodes(topology._replace(network=network), count)
@@ -36,6 +36,13 @@ def load_topology(spec: str) -> Topology:
     if topology.device_count > _MAX_DEVICES:
         raise TopologyError(f"{spec} has more than {_MAX_DEVICES} devices")
     return topology
+
+
+def is_preset(spec: str) -> bool:
+    try:
+        return _from_preset(spec.strip().lower()) is not None
+    except TopologyError:
+        return False
 
 
 def _from_preset(spec: str) -> Topology | None:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from hlolint import api
 from hlolint.dump import DumpFile
-from hlolint.engine.config import settings_for
 from hlolint.engine.linting import run_lint
 from hlolint.engine.result import Result, Skip
 from hlolint.engine.settings import Settings, UsageError
 from hlolint.report.words import dump_location
 from hlolint.workflows import formats
+from hlolint.workflows.settings import settle
 
 _Path = str | os.PathLike[str]
 
@@ -140,7 +140,7 @@ def lint(
         if fail_on not in (None, *api.SEVERITIES, "never"):
             raise UsageError(f"fail_on must be one of {', '.join(api.SEVERITIES)} or never, not {fail_on!r}")
         inputs = _inputs(programs)
-        settings = settings_for(flags, [path for path in inputs if isinstance(path, str)], warnings.warn)
+        settings = settle(flags, [path for path in inputs if isinstance(path, str)], warnings.warn)
         result = run_lint(inputs, settings)
     except UsageError as error:
         raise LintError(str(error)) from error.__cause__

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hlolint.engine.settings import Settings
-from hlolint.workflows.bundle.manifest import missing_flags
+from hlolint.workflows.bundle.manifest import with_recorded_machine
 from tests.support import SAMPLES, hlolint, sample
 from tests.ticket.dumps import (
     OWN,
@@ -178,20 +178,29 @@ def test_a_topology_file_and_thresholds_travel_with_it(redact, monkeypatch, tmp_
     assert outlines(*arguments) == expected
 
 
-def test_recorded_flags_are_told_and_never_applied():
+def test_the_recorded_machine_needs_no_flag_and_yields_to_one():
     bundle(sample("topology-crossing"), "--topology", "dgx-h100:2")
-    assert "topology-crossing" not in str(findings("ticket.zip"))
-    assert "made with --topology dgx-h100:2" in hlolint("ticket.zip").err
-    assert hlolint("ticket.zip", "--topology", "dgx-h100:2").err == ""
+    write("hlolint.toml", 'topology = "gb200-nvl72"\n')
+    assert "topology-crossing" in str(findings("ticket.zip"))
+    assert "topology-crossing" not in str(findings("ticket.zip", "--topology", "gb200-nvl72"))
+
+
+def test_a_packed_topology_file_needs_no_flag_and_can_be_bundled_again():
+    write("machine.toml", MACHINE)
+    bundle(sample("memory-on-gpu"), "--topology", "machine.toml")
+    assert "exceeds-device-memory" in str(findings("ticket.zip"))
+    assert hlolint("bundle", "ticket.zip", "-o", "again.zip").code == 0
+    assert "exceeds-device-memory" in str(findings("again.zip"))
 
 
 @pytest.mark.parametrize(
-    "text", ["{", "[]", '{"version": 2, "hosts": true}', '{"version": 1, "topology": "x --rules-path y"}']
+    "text", ["{", "[]", '{"version": 2, "hosts": true}', '{"version": 1, "topology": "local.toml"}']
 )
-def test_an_odd_manifest_says_nothing(text):
+def test_an_odd_manifest_changes_nothing(text):
+    write("local.toml", MACHINE)
     with zipfile.ZipFile("ticket.zip", "w") as archive:
         archive.writestr("bundle.json", text)
-    assert list(missing_flags(["ticket.zip", "missing.zip"], Settings())) == []
+    assert with_recorded_machine(Settings(), ["ticket.zip"], has_topology_flag=False) == Settings()
 
 
 def test_what_the_project_hides_is_left_out_or_owned_up_to():

@@ -1,11 +1,9 @@
-import os
 from typing import Any
 
 import click
 
 from hlolint.cli import options
 from hlolint.cli.gate import Command, Gate
-from hlolint.report.words import one_line
 
 
 @click.command(cls=Command)
@@ -19,10 +17,4 @@ def command(paths: tuple[str, ...], **flags: Any) -> int:
     PATH is a dump folder, an archive of one, a module file, or - for standard input.
     """
     gate = Gate(flags, paths)
-    code = gate.finish(gate.lint(paths or ([] if gate.logs else ["-"])))
-    if bundles := [path for path in paths if path.lower().endswith(".zip") and os.path.isfile(path)]:
-        from hlolint.workflows.bundle.manifest import missing_flags
-
-        for sentence in missing_flags(bundles, gate.settings):
-            click.echo(f"note: {one_line(sentence)}", err=True)
-    return code
+    return gate.finish(gate.lint(paths or ([] if gate.logs else ["-"])))

@@ -1,6 +1,7 @@
 """Reads a topology file, whichever tool or person wrote it."""
 
 import codecs
+import os
 import re
 from pathlib import Path
 
@@ -14,10 +15,34 @@ _MAX_BYTES = 4 * 2**20
 _ESCAPE_CODE = re.compile(r"(?:\x1b|\^\[|\\e|\\033|\\x1b|[\u241b\ufffd])\[[0-9;?]*[A-Za-z]|\[[0-9;]+m")
 
 
+def _bundled(path: str) -> bytes | None:
+    """The content of `ticket.zip/topology.toml`."""
+    archive, member = os.path.split(path)
+    if not os.path.isfile(archive):
+        return None
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(archive) as packed, packed.open(member) as file:
+            return file.read(_MAX_BYTES + 1)
+    except Exception:  # no zip, no such member, or damage of any of zipfile's many kinds
+        return None
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(path) or _bundled(path) is not None
+
+
+def read_raw(path: str) -> bytes:
+    if (raw := _bundled(path)) is not None:
+        return raw
+    with open(path, "rb") as file:
+        return file.read(_MAX_BYTES + 1)
+
+
 def read_topology_file(path: str) -> Topology:
     try:
-        with open(path, "rb") as file:
-            raw = file.read(_MAX_BYTES + 1)
+        raw = read_raw(path)
         if len(raw) > _MAX_BYTES:
             raise TopologyError("too large to be a topology")
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

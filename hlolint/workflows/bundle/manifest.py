@@ -1,12 +1,13 @@
-"""What a bundle records of how it was linted. It is only ever shown to the reader, and never applied."""
+"""What a bundle records of the machine that its dump is for. These are facts about the dump, and no config."""
 
 import json
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
 from hlolint import __version__
 from hlolint.engine.settings import Settings
+from hlolint.topology.spec import is_preset
 
 NAME = "bundle.json"
 VERSION = 1
@@ -18,20 +19,18 @@ def manifest(settings: Settings) -> str:
     return json.dumps(fields, indent=2) + "\n"
 
 
-def missing_flags(paths: Iterable[str], settings: Settings) -> Iterator[str]:
-    """A sentence for each bundle whose findings need a flag that this run lacks."""
-    for path in paths:
-        recorded = _read(path)
-        topology = recorded.get("topology")
-        flags = ["--hosts"] * (recorded.get("hosts") is True and not settings.hosts)
-        if (
-            isinstance(topology, str)
-            and re.fullmatch(r"\w[\w.:\-]{0,79}", topology, re.ASCII)
-            and not settings.topology
-        ):
-            flags.append(f"--topology {topology}")
-        if flags:
-            yield f"{path} was made with {' '.join(flags)}; add that to get the findings in its reports"
+def with_recorded_machine(settings: Settings, paths: Sequence[str], *, has_topology_flag: bool) -> Settings:
+    """For a lone bundle, its own machine stands before that of the reader's config, and after a flag."""
+    recorded = _read(paths[0]) if len(paths) == 1 else {}
+    if recorded.get("hosts") is True:
+        settings = settings._replace(hosts=True)
+    topology = recorded.get("topology")
+    if has_topology_flag or not isinstance(topology, str):
+        return settings
+    # A stranger wrote it, so it may name a preset or the bundle's own file, and never a file of the reader's.
+    if re.fullmatch(r"topology\.(toml|json|txt)(:\d+)?", topology):
+        return settings._replace(topology=f"{paths[0]}/{topology}")
+    return settings._replace(topology=topology) if is_preset(topology) else settings
 
 
 def _read(path: str) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Stands in for whoever gets the bundle: in an empty folder, with no source code and no config but the bundle's own.
 
-Nothing in a dump is read as config, so the bundle can only tell its reader which flags to give.
+Nothing in a dump is read as config, so but for the machine, a bundle can only tell its reader which flags to give.
 """
 
 import gc
@@ -16,6 +16,8 @@ from hlolint.dump.files import DumpFile, decode_text
 from hlolint.engine.linting import run_lint
 from hlolint.engine.result import Result
 from hlolint.engine.settings import Settings, UsageError
+from hlolint.topology.importers import exists, read_raw
+from hlolint.topology.spec import is_preset
 from hlolint.workflows.redaction.pseudonyms import without_paths
 
 SETTINGS_FILE = "settings.toml"
@@ -118,22 +120,19 @@ def absolute(item: str | DumpFile) -> str | DumpFile:
 
 def _topology_file(spec: str) -> tuple[str | None, str]:
     """The path and the `:NODES` after it. As in `load_topology`, a preset wins over a file of its name."""
-    from hlolint.topology.catalog import find_preset
-
     path = os.path.expanduser(spec)
-    if find_preset(spec.strip().lower().partition(":")[0]):
+    if is_preset(spec):
         return None, ""
-    if os.path.exists(path):
+    if exists(path):
         return path, ""
     nodes = re.search(r":\d+$", path)
-    return (path[: nodes.start()], nodes[0]) if nodes and os.path.exists(path[: nodes.start()]) else (None, "")
+    return (path[: nodes.start()], nodes[0]) if nodes and exists(path[: nodes.start()]) else (None, "")
 
 
 def _read(path: str) -> bytes:
-    if not os.path.isfile(path):
+    if os.path.exists(path) and not os.path.isfile(path):
         raise UsageError(f"{path}: a bundle carries its topology, so save that in a file first")
-    with open(path, "rb") as file:
-        return file.read()
+    return read_raw(path)
 
 
 def _settings_text(settings: Settings) -> str:
