@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from hlolint.api import Example, Finding, Module, Program, Rule, collectives, place
+from hlolint.api import Example, Finding, Program, Rule, collectives, place
 
 if TYPE_CHECKING:
     from hlolint.analysis.replication.divergence import Divergence
@@ -82,7 +82,7 @@ class DivergentCollective(Rule):
             from hlolint.analysis.replication.questions import Replication
 
             found = list(divergences(Replication(module, program.before, in_any_trip=True)))
-            findings = [self._report(program, module, each, each.difference) for each in found if each.difference]
+            findings = [self._report(program, each, each.difference) for each in found if each.difference]
             if findings:
                 yield from findings
                 return
@@ -90,16 +90,16 @@ class DivergentCollective(Rule):
         if undecided and undecided[0]:
             self.skip("it cannot be told whether devices agree on a condition around a collective")
 
-    def _report(self, program: Program, module: Module, found: "Divergence", difference: "Difference") -> Finding:
+    def _report(self, program: Program, found: "Divergence", difference: "Difference") -> Finding:
         from hlolint.analysis.replication import wording
         from hlolint.analysis.replication.tables import rank_labels
 
         first, second = sorted(difference.pair)
         kind, is_loop = found.collective.opcode.removesuffix("-start"), found.control.opcode == "while"
-        mesh = wording.users_mesh(program.before, found.groups.order.count)
+        mesh = wording.users_mesh(program.first)
         axes = wording.axis_names(mesh, rank_labels(found.groups), found.groups)
         group = wording.group_text(found.groups, first)
-        verb = "can disagree" if difference.origins[0].opcode not in ("partition-id", "replica-id") else "disagree"
+        verb = "can disagree" if difference.origin.opcode not in ("partition-id", "replica-id") else "disagree"
         control = "loop, on whose trip count" if is_loop else "branch, on whose condition"
         message = f"{kind} over {f'{axes} ' if axes else 'devices '}{group} is in a {control} devices {first} and {second} {verb}"
         if difference.presumed:

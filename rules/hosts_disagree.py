@@ -99,11 +99,18 @@ class HostsDisagree(Rule):
             families.setdefault(key, []).append(compiled)
         hosts = list(dict.fromkeys(compiled.host for compiled in summaries))
         for family in families.values():
-            stage = next((stage for stage in (True, False) if all(stage in each.calls for each in family)), None)
-            if stage is None:
+            stages = [stage for stage in (True, False) if all(stage in each.calls for each in family)]
+            if not stages:
                 self.skip("the hosts' dumps have no stage in common")
-            elif found := self._reordered(family, stage) or (self.context.hosts and self._unlike(family, stage, hosts)):
-                yield found
+            for stage in stages:
+                found = self._reordered(family, stage) or (self.context.hosts and self._unlike(family, stage, hosts))
+                if found:
+                    if stage != stages[0]:
+                        luck = "XLA happened to compile both to the same collectives; any change can undo that"
+                        severity = found.severity if self.context.hosts else "warning"
+                        found = found._replace(severity=severity, notes=(*found.notes, luck))
+                    yield found
+                    break
 
     def _reordered(self, family: list[Compiled], stage: bool) -> Finding | None:
         """Equal collectives on different data are out of order too."""

@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from hlolint.analysis.facts import fact
 from hlolint.analysis.holders import collective_sites
 from hlolint.analysis.replication.exchanges import partners, reducer_of
 from hlolint.analysis.replication.flow import Frame, Value, is_whole_loop, shape_of
 from hlolint.analysis.replication.questions import Difference, Replication, Verdict
 from hlolint.analysis.replication.tables import Table, combine, differing_pair
 from hlolint.analysis.replication.transfer import branch_taken
-from hlolint.hlo import Computation, DeviceGroups, Instruction
+from hlolint.hlo import Computation, DeviceGroups, Instruction, Module
 from hlolint.hlo.opcodes import CONTROL_FLOW
 
 Reached = dict[DeviceGroups, Instruction]
@@ -45,7 +46,7 @@ def divergences(replication: Replication) -> Iterator[Divergence]:
         undecided = None
         for divergence in _check(replication, control, reached):
             if divergence.difference:
-                yield divergence._replace(is_mirrored=_is_mirrored(control, sites))
+                yield divergence._replace(is_mirrored=_is_mirrored(control))
                 break
             undecided = undecided or divergence
         else:
@@ -102,20 +103,20 @@ def _arriving(replication: Replication, frame: Frame) -> Table | None:
     return arriving
 
 
-def _is_mirrored(control: Instruction, sites: dict[Computation, list[Instruction]]) -> bool:
-    return control.opcode == "conditional" and len({_sequence(branch, sites) for branch in control.callees}) == 1
+def _is_mirrored(control: Instruction) -> bool:
+    sequences = _sequences(control.module)
+    return control.opcode == "conditional" and len({sequences.get(branch) for branch in control.callees}) == 1
 
 
-def _sequence(branch: Computation, sites: dict[Computation, list[Instruction]]) -> Hashable:
-    """A call stands for its callee's collectives; a loop matches only itself."""
+@fact
+def _sequences(module: Module) -> dict[Computation, Hashable]:
+    """Each computation's collectives in order. A call stands for its callee's; a loop matches only itself."""
     described: dict[Computation, Hashable] = {}
-    for computation, listed in sites.items():
-        if computation.index <= branch.index:
-            wanted = set(listed)
-            described[computation] = hash(
-                tuple(_describe(site, described) for site in computation.instructions if site in wanted)
-            )
-    return described.get(branch)
+    for computation, listed in collective_sites(module).items():
+        wanted = set(listed)
+        steps = tuple(_describe(site, described) for site in computation.instructions if site in wanted)
+        described[computation] = steps[0] if len(steps) == 1 else hash(steps)
+    return described
 
 
 def _describe(site: Instruction, described: dict[Computation, Hashable]) -> Hashable:

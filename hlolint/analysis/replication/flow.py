@@ -10,8 +10,8 @@ _CALLS = ("call", "fusion")
 _SAME_VALUE = frozenset(("copy", "opt-barrier", "add-dependency", "domain", "async-update", "all-reduce-done"))
 _RESULT_INDEX = {"async-done": 1, "all-gather-done": 1, "collective-permute-done": 1, "copy-done": 0}
 _ANNOTATIONS = frozenset(
-    """Sharding LayoutConstraint MoveToDevice MoveToHost AssumeGatherIndicesInBound annotate_device_placement xla.sdy.FuncResultSharding
-    xla.sdy.PropagationBarrier xla.sdy.ShardingGroup""".split()  # noqa: SIM905
+    """Sharding LayoutConstraint MoveToDevice MoveToHost AssumeGatherIndicesInBound annotate_device_placement
+    xla.sdy.FuncResultSharding xla.sdy.PropagationBarrier xla.sdy.ShardingGroup""".split()  # noqa: SIM905
 )
 RESHAPES = frozenset(("reshape", "bitcast", "convert", "transpose"))
 

@@ -24,7 +24,7 @@ class Difference(NamedTuple):
 
     pair: Pair
     labels: Table
-    origins: list[Instruction]
+    origin: Instruction
     """Where the difference starts: a `partition-id`, an argument, a cut or a collective."""
     presumed: list[Instruction]
     """If any, the proof holds only if these arguments differ. Those of a pmap are often copies of one value."""
@@ -45,6 +45,7 @@ class Replication:
         self.indices = indices_of(module)
         self._before = before
         self._solver = Solver(module, before, in_any_trip=in_any_trip)
+        self._origins: dict[DeviceGroups, dict[Value, Value]] = {}
         self._scoped: dict[DeviceGroups, Solver] = {}
 
     def spread(self, value: Value) -> Spread:
@@ -61,16 +62,23 @@ class Replication:
         pair = differing_pair(spread.must, groups, among)
         if pair is None or spread.may.at(pair[0]) == spread.may.at(pair[1]):
             return "undecided" if differing_pair(spread.may, groups, among) else "same"
-        origins = self._origins(value, groups)
-        return Difference(pair, spread.must, [self._culprit(origin) for origin in origins], self._presumed(origins))
+        return Difference(pair, spread.must, self._culprit(self._origin(value, groups)), self._presumed(value, groups))
 
     def _differing_reads(self, value: Value, groups: DeviceGroups) -> list[Value]:
         spreads = self._solver.spreads
         return [read for read in self._solver.reads[value] if differing_pair(spreads[read].must, groups)]
 
-    def _origins(self, value: Value, groups: DeviceGroups) -> list[Value]:
-        reached = _reach([value], lambda later: self._differing_reads(later, groups))
-        return [found for found in reached if not self._differing_reads(found, groups)] or [value]
+    def _origin(self, value: Value, groups: DeviceGroups) -> Value:
+        known, passed = self._origins.setdefault(groups, {}), {value: None}
+        while value not in known:
+            earlier = next((read for read in self._differing_reads(value, groups) if read not in passed), None)
+            if earlier is None:
+                known[value] = value
+            else:
+                value = earlier
+                passed[value] = None
+        known.update(dict.fromkeys(passed, known[value]))
+        return known[value]
 
     def _culprit(self, origin: Value) -> Instruction:
         """The id or the argument behind it, where there is one."""
@@ -86,10 +94,11 @@ class Replication:
         reached = _reach(values, self._solver.reads.__getitem__)
         return {value[1] for value in reached if value[1].opcode == "parameter" and value[0].parent is None}
 
-    def _presumed(self, origins: list[Value]) -> list[Instruction]:
+    def _presumed(self, value: Value, groups: DeviceGroups) -> list[Instruction]:
         if device_grid(self.module).replicas == 1 and not _PMAP_MODULE.match(self.module.name):
             return []
-        culprits = {self._culprit(origin) for origin in origins}
+        reached = _reach([value], lambda later: self._differing_reads(later, groups))
+        culprits = {self._culprit(found) for found in reached if not self._differing_reads(found, groups)}
         if any(culprit.opcode != "parameter" for culprit in culprits):
             return []
         # Something differs between the devices, or the program would have no use for them, nor for its collectives.

@@ -118,8 +118,10 @@ def join(first: Table, second: Table) -> Table:
 
 @lru_cache(maxsize=256)
 def _join(first: Table, second: Table) -> Table:
-    if first.is_symbolic and second.is_symbolic and (atoms := _atoms(first.digits, second.digits)) is not None:
-        return coordinate(atoms)
+    if (atoms := _atoms(first.digits, second.digits)) is not None:
+        distinct = [digit for table in (first, second) if table.is_symbolic for digit in table.digits]
+        if all(_covers(distinct, stride) for _, stride in atoms):
+            return coordinate(atoms)
     return classes(combine(lambda *labels: labels, first, second))
 
 
@@ -133,12 +135,19 @@ def _split(table: Table, groups: DeviceGroups) -> tuple[list[Factor], list[Facto
     return [a for a in atoms if _covers(inside, a[1])], [a for a in atoms if not _covers(inside, a[1])]
 
 
+def in_any_order(held: list[int]) -> Hashable:
+    return tuple(sorted(held))
+
+
 @lru_cache(maxsize=256)
-def pool(labels: Table, groups: DeviceGroups, in_order: bool = False) -> Table:
-    """The labelling once each device has what all of its group held."""
-    if labels.is_uniform:
+def pool(labels: Table, groups: DeviceGroups, gather: Callable[[list[int]], Hashable] = frozenset) -> Table:
+    """The labelling once each device has what all of its group held.
+
+    Groups surely differ if they held different sets. They surely agree only if they held the same `tuple`, or for a
+    sum the same `in_any_order`.
+    """
+    if labels.is_uniform and (groups.is_uniform or gather is frozenset):
         return labels
-    gather = tuple if in_order else lambda held: tuple(sorted(held))
     if split := _split(labels, groups):
         inside, outside = split
         if labels.is_symbolic:

@@ -21,6 +21,7 @@ from hlolint.analysis.replication.tables import (
     differing_pair,
     group_labels,
     groups_along,
+    in_any_order,
     join,
     pool,
     rank_labels,
@@ -106,7 +107,7 @@ class Transfer:
         if value[1].target in regions.JOINS:
             inner = yield source
             is_varied = inner.is_varied and (pieces.is_uniform or not inner.must.is_uniform)
-            may, must = pool(inner.may, border.manual, True), pool(inner.must, border.manual)
+            may, must = pool(inner.may, border.manual, tuple), pool(inner.must, border.manual)
             return settled(inner._replace(may=may, must=must, is_varied=is_varied, is_received=False))
         if self._scope and self._grid.replicas == 1 and not regions.is_nested(value):
             return Spread(pieces)
@@ -360,7 +361,7 @@ def _picked(value: Value, picks: Table, options: Sequence[Spread], has_blank: bo
 
 
 def _pooled(sent: Spread, groups: DeviceGroups, kind: str) -> Spread:
-    may, must = pool(sent.may, groups, kind != "all-reduce"), pool(sent.must, groups)
+    may, must = pool(sent.may, groups, in_any_order if kind == "all-reduce" else tuple), pool(sent.must, groups)
     if kind == "collective-broadcast":  # a device outside the groups gets zeros
         return settled(unproved(sent)._replace(may=join(may, group_labels(groups))))
     if kind == "all-gather":

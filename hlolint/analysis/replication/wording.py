@@ -1,5 +1,7 @@
 """Says, in the user's terms, which devices differ and why."""
 
+from hlolint.analysis.devices import device_grid
+from hlolint.analysis.facts import fact
 from hlolint.analysis.replication.questions import Difference
 from hlolint.analysis.replication.regions import CUTS, JOINS, axes_within
 from hlolint.analysis.replication.tables import Table, group_of
@@ -7,10 +9,10 @@ from hlolint.hlo import DeviceGroups, Instruction, Mesh, Module
 from hlolint.units import format_ids
 
 
-def users_mesh(module: Module | None, count: int) -> Mesh | None:
+@fact
+def users_mesh(module: Module) -> Mesh | None:
     """The mesh of the module's manual regions, if there is one and the dump names its axes."""
-    if module is None:
-        return None
+    count = device_grid(module).devices
     borders = [call.sharding for call in module.find("custom-call") if call.target in (*CUTS, *JOINS)]
     named = [leaf.mesh for sharding in borders if sharding for leaf in sharding.leaves]
     meshes = {mesh.axes: mesh for mesh in (*module.shardy_meshes.values(), *named) if mesh and mesh.count == count}
@@ -34,7 +36,7 @@ def argument_name(parameter: Instruction) -> str:
 
 def origin_text(difference: Difference) -> str:
     """Completes "it depends on"."""
-    origin = difference.origins[0]
+    origin = difference.origin
     if origin.opcode in ("partition-id", "replica-id"):
         return "the device's index"
     if origin.opcode == "parameter":
