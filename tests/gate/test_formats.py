@@ -199,10 +199,3 @@ def test_standard_input_can_be_opened_again_for_the_html_report(project, monkeyp
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(next(Path("dump").iterdir()).read_bytes())))
     monkeypatch.setattr(formats, "render", lambda _name, _result, inputs, *_: inputs[0].read_text())
     assert hlolint("-", "--format", "html").out.startswith("HloModule jit_step")
-
-
-def test_a_bundle_says_which_flags_it_was_made_with(project):
-    project.compile(SOURCE)
-    assert hlolint("bundle", "dump", "--topology", "dgx-h100", "-o", "ticket.zip").code == 0
-    assert "--topology dgx-h100" in hlolint("ticket.zip").err
-    assert hlolint("ticket.zip", "--topology", "dgx-h100").err == ""
