@@ -62,6 +62,7 @@ class CollectiveInLoop(Rule):
 
     name = "collective-in-loop"
     effect = "time"
+    is_general = True
     defaults = {"min_bytes": 64 << 20}  # noqa: RUF012
     failing = (Example(after=_MODULE.format("w", 24)),)
     passing = (Example(after=_MODULE.format("h", 24)), Example(after=_MODULE.format("w", 1)))

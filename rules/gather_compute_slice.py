@@ -41,6 +41,7 @@ class GatherComputeSlice(Rule):
 
     name = "gather-compute-slice"
     effect = "time"
+    is_general = True
     defaults = {"min_bytes": 64 << 20}  # noqa: RUF012
     failing = (
         Example(after=_MODULE.format("fft(whole), fft_type=FFT, fft_length={4096}")),

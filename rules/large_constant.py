@@ -20,6 +20,7 @@ class LargeConstant(Rule):
     value means a new compilation.
 
     Pass the array as an argument. For a model, pass its parameters, and do not read them from `self` or a global.
+    Recent JAX (0.12.1) turns closed-over arrays into arguments by itself.
 
     Constants of less than `min_bytes` in all are not reported.
     """

@@ -52,7 +52,8 @@ def keeps_elements(instruction: Instruction) -> bool:
     if instruction.opcode in ("pad", "slice") and instruction.operands:
         small, large = sorted((instruction.shape.size, instruction.operands[0].shape.size))
         return large <= small * _PADDING
-    return instruction.opcode in _KEEPS_ELEMENTS
+    # A TPU splits 64-bit numbers into halves, and joins them, with custom calls.
+    return instruction.opcode in _KEEPS_ELEMENTS or instruction.target.startswith("X64")
 
 
 def only_sliced(
