@@ -2,6 +2,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from hlolint.analysis.devices import annotated, device_grid
+from hlolint.analysis.frameworks import is_torch
 from hlolint.analysis.shardings import leaf_misfit, tuple_misfit
 from hlolint.api import Example, Finding, Instruction, Module, Program, Rule, place
 from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
@@ -82,7 +83,6 @@ class CollectiveTupleSharding(Rule):
         origin = _sharded_origin(collective)
         if origin is None or not any(user.opcode == "get-tuple-element" for user in collective.users):
             return
-        is_torch = collective.module.name.startswith("SyncTensorsGraph") or collective.op_name.startswith("xla__")
         yield self.error(
             f"the {collective.opcode} `{collective.name}` returns a tuple and has no sharding, so XLA aborts with `Check failed: IsTuple()`",
             place(collective, f"a tuple of {len(collective.shape.elements)}, with no sharding", focus="shape"),
@@ -90,7 +90,7 @@ class CollectiveTupleSharding(Rule):
             help=(
                 "in SPMD mode tensors are already global and XLA adds the collectives: remove xm.all_reduce and its "
                 "kin, and call optimizer.step() in place of xm.optimizer_step()"
-                if is_torch
+                if is_torch(collective.module)
                 else "give the collective a tuple sharding, or use one collective for each array"
             ),
         )

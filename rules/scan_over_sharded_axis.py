@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hlolint.analysis.devices import annotated, device_grid
+from hlolint.analysis.frameworks import is_torch
 from hlolint.api import Collective, Example, Finding, Instruction, Module, Program, Rule, format_bytes, place
 from hlolint.units import plural
 
@@ -151,7 +152,7 @@ def _advice(scan: "Scan", module: Module) -> str:
         (axis for axis in range(rank) if axis != scan.axis and scan.scanned.shape.dims[axis] % scan.split.shards == 0),
         None,
     )
-    call = "mark_sharding" if module.name.startswith("SyncTensorsGraph") else "with_sharding_constraint"
+    call = "mark_sharding" if is_torch(module) else "with_sharding_constraint"
     instead = f", and split dimension {other} instead" if other is not None else ""
     return (
         f"keep dimension {scan.axis} whole around the scan: give it None in the partition spec, or in a {call} "

@@ -50,9 +50,9 @@ def argument_of(parameter: Instruction) -> Instruction | None:
     return operands[number] if 0 <= number < len(operands) else None
 
 
-def _producer(value: Instruction) -> Instruction:
+def producer(value: Instruction) -> Instruction:
     """Like `see_through`, but also looks into a fusion or call for the op that makes its result."""
-    for _ in range(8):
+    for _ in range(100):
         value = see_through(value)
         if value.opcode not in ("fusion", "call") or not value.callees:
             break
@@ -61,7 +61,7 @@ def _producer(value: Instruction) -> Instruction:
 
 
 def integer_constant(value: Instruction) -> int | None:
-    value = _producer(value)
+    value = producer(value)
     elements = value.literal if value.opcode == "constant" and value.shape.size == 1 else None
     return elements[0] if elements and isinstance(elements[0], int) else None
 
@@ -79,7 +79,7 @@ def loop_counter(loop: Instruction) -> LoopCounter | None:
     if len(loop.callees) != 2 or len(loop.operands) != 1:
         return None
     body, condition = loop.callees
-    test, initial, result = _producer(condition.root), see_through(loop.operands[0]), see_through(body.root)
+    test, initial, result = producer(condition.root), see_through(loop.operands[0]), see_through(body.root)
     if test.opcode != "compare" or len(test.operands) != 2 or initial.opcode != "tuple" or result.opcode != "tuple":
         return None
     index, bound_index = (_state_index(operand, condition) for operand in test.operands)
@@ -93,7 +93,7 @@ def loop_counter(loop: Instruction) -> LoopCounter | None:
         and _state_index(result.operands[bound_index], body) == bound_index
     ):
         bound = initial.operands[bound_index]
-    advance = _producer(result.operands[index])
+    advance = producer(result.operands[index])
     if (
         advance.opcode not in ("add", "subtract")
         or len(advance.operands) != 2

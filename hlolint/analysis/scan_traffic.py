@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hlolint.analysis.collectives import Collective, collectives
-from hlolint.analysis.loops import see_through
+from hlolint.analysis.loops import producer
 from hlolint.analysis.scans import Scan
 from hlolint.analysis.sources import user_source
 from hlolint.hlo import Instruction, Module, Source
@@ -61,24 +61,15 @@ def caused_by(scan: Scan, module: Module, taken: set[Instruction]) -> list[Colle
     return [c for c in free if c.kind in kinds and not c.instruction.op_name and _is_like_scanned(c, scan)]
 
 
-def _behind_fusions(value: Instruction) -> Instruction:
-    for _ in range(100):
-        value = see_through(value)
-        if value.opcode not in ("fusion", "call") or not value.callees:
-            break
-        value = value.callees[0].root
-    return value
-
-
 def _updates_into_zeros(value: Instruction) -> Iterator[Instruction]:
     """If the value is zeros with pieces written in, the write of the first piece."""
     writes = []
-    value = _behind_fusions(value)
+    value = producer(value)
     while value.opcode == "dynamic-update-slice" and len(value.operands) > 2:
         writes.append(value)
-        value = _behind_fusions(value.operands[0])
+        value = producer(value.operands[0])
     if value.opcode == "broadcast" and value.operands:
-        value = _behind_fusions(value.operands[0])
+        value = producer(value.operands[0])
     if len(writes) >= 2 and value.opcode == "constant" and not any(value.literal or ()):
         yield writes[-1]
 
@@ -111,14 +102,14 @@ def summed_padding(scan: Scan, module: Module) -> Instruction | None:
 
 
 def _is_masked(piece: Instruction) -> bool:
-    value = _behind_fusions(piece)
+    value = producer(piece)
     if value.opcode not in ("select", "and") or not value.operands:
         return False
     pending = list(value.operands[: 1 if value.opcode == "select" else 2])
     for _ in range(200):
         if not pending:
             break
-        value = _behind_fusions(pending.pop())
+        value = producer(pending.pop())
         if value.opcode == "partition-id":
             return True
         pending += value.operands
