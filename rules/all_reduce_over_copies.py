@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from hlolint.analysis.devices import device_grid
-from hlolint.api import Example, Finding, Program, Rule, place
+from hlolint.api import Example, Finding, Module, Program, Rule, place
 from hlolint.units import format_ids
 
 _BEFORE = """
@@ -53,6 +53,15 @@ class AllReduceOverCopies(Rule):
             if device_grid(program.first).partitions > 1:
                 self.skip("it needs the partitioned module, `after_optimizations`")
             return
+        findings = list(self._check(program, module))
+        if findings:
+            earliest = program.first_stage_where(
+                lambda stage: stage.is_partitioned and any(self._check(program, stage))
+            )
+            findings = findings if earliest is module else list(self._check(program, earliest))
+        yield from findings
+
+    def _check(self, program: Program, module: Module) -> Iterator[Finding]:
         has_sums = any(opcode in module.by_opcode for opcode in ("all-reduce", "all-reduce-start", "reduce-scatter"))
         if not has_sums or device_grid(module).partitions == 1:
             return

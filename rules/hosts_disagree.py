@@ -136,7 +136,7 @@ class HostsDisagree(Rule):
         for usual in sorted(partial, key=len, reverse=True):
             if not usual[0].calls[stage]:
                 continue
-            if odd := next(filter(None, (_on_other_hosts(other, usual) for other in partial)), None):
+            if odd := next(filter(None, (_on_other_hosts(other, usual) for other in (*partial, family))), None):
                 return self._differ(usual[0], odd, stage, False, "has other collectives")
             return self._missing(usual, stage, hosts)
         return next(filter(None, map(self._other_devices, variants.values())), None)

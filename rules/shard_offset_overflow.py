@@ -40,14 +40,15 @@ class ShardOffsetOverflow(Rule):
 
     def check(self, program: Program) -> Iterator[Finding]:
         # What the input shows is the user's own arithmetic. The rest is the partitioner's.
-        for module in dict.fromkeys((program.first, program.last)):
-            if ("partition-id" in module.by_opcode or "replica-id" in module.by_opcode) and (
-                findings := list(self._check(program, module))
-            ):
-                yield from findings
-                return
+        findings = list(self._check(program, program.first))
+        if not findings and program.last is not program.first and any(self._check(program, program.last)):
+            earliest = program.first_stage_where(lambda module: any(self._check(program, module)), program.first)
+            findings = list(self._check(program, earliest))
+        yield from findings
 
     def _check(self, program: Program, module: Module) -> Iterator[Finding]:
+        if "partition-id" not in module.by_opcode and "replica-id" not in module.by_opcode:
+            return
         from hlolint.analysis.replication.offsets import needs_elided_table, overflows
 
         devices = device_grid(module).devices

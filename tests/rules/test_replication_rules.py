@@ -171,6 +171,11 @@ def test_a_pmaps_arguments_may_be_copies(reads, expected, tmp_path):
     assert verdict(lint(tmp_path, "divergent-collective", {BEFORE: text})) == expected
 
 
+def test_a_loop_whose_shapes_do_not_fit_ends(tmp_path):
+    text = loop("a2 = f32[4] get-tuple-element(a), index=0; b2 = f32[4] copy(b)")
+    assert verdict(lint(tmp_path, "unreplicated-output", {BEFORE: text})) == "skipped"
+
+
 def test_a_long_chain_needs_no_recursion(tmp_path):
     chain = "; ".join(f"v{n + 1} = f32[4] sine(v{n})" for n in range(3000))
     text = module(REGION.replace("BODY", f"v0 = f32[4] sine(x); {chain}; y = f32[4] sine(v3000)"))

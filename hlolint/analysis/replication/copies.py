@@ -105,8 +105,10 @@ def _placings(replication: Replication, value: Value) -> list[Value]:
             pending.append(flow.operand(value, 0))
         elif opcode == "add" and count == 2:
             pending += flow.operands(value)
-        elif opcode == "select" and count == 3 and any(_is_zero(replication, o) for o in flow.operands(value)[1:]):
+        elif opcode == "select" and count == 3:
             placings.append(value)
+            _, chosen, otherwise = flow.operands(value)
+            pending.append(chosen if _is_zero(replication, chosen) else otherwise)
         elif not _is_zero(replication, value):
             break
     return []

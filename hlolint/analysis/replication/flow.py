@@ -43,7 +43,8 @@ def loop_of(value: Value) -> tuple[Frame, Instruction] | None:
     """The `while` and its frame, if the value is part of a loop's state."""
     frame, instruction, _ = value
     if instruction.opcode == "parameter" and frame.parent and frame.caller and frame.caller.opcode == "while":
-        return frame.parent, frame.caller
+        # In a loop whose shapes do not fit, the index could grow with each trip.
+        return None if shape_of(value) is UNKNOWN else (frame.parent, frame.caller)
     return None
 
 

@@ -101,7 +101,7 @@ class Replication:
         culprits = {self._culprit(found) for found in reached if not self._differing_reads(found, groups)}
         if any(culprit.opcode != "parameter" for culprit in culprits):
             return []
-        # Something differs between the devices, or the program would have no use for them, nor for its collectives.
+        # Something that goes into a collective differs between devices, or there would be no use for it.
         if any(needed and needed <= culprits for needed in self._sets_that_differ):
             return []
         return sorted(culprits, key=lambda parameter: parameter.parameter_number)
@@ -109,7 +109,7 @@ class Replication:
     @cached_property
     def _sets_that_differ(self) -> list[set[Instruction]]:
         """Sets of arguments in each of which one at least must differ between devices."""
-        sets = [set(self.module.entry.parameters)]
+        sets = []
         for collective in self.module.find("all-reduce", "all-reduce-start", "all-gather", "reduce-scatter")[
             :_MOST_SUMS
         ]:

@@ -211,6 +211,8 @@ def input_labels(parameter: Value, before: Module | None) -> Table | None:
     if sharding is None and len(originals) == len(module.entry.parameters) and 0 <= number < len(originals):
         original = originals[number]
         sharding = declared_sharding(original)
+        if sharding and sharding.local_dims(original.shape.dims) != instruction.shape.dims:
+            sharding = None  # the compiler was free to split it further, and did
         if sharding is None and original.shape.is_array and original.shape.size:
             # The compiler chose the sharding. The two shapes show it only if it splits nothing, or everything.
             if original.shape == instruction.shape and 1 not in original.shape.dims:
