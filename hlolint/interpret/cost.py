@@ -140,7 +140,7 @@ def _callee_use(instruction: Instruction) -> tuple[int, int]:
     if opcode == "select-and-scatter":
         return _window_size(instruction), first.size * _window_size(instruction)
     if opcode == "scan":
-        return max(first.dims, default=1), first.size
+        return 3 * max(first.dims, default=1), first.size
     if plain_reducer(instruction.callees[0]):
         return 0, 0
     if opcode == "reduce-window":

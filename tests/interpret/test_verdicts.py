@@ -71,6 +71,10 @@ NO_DIFFERENCE = {
         "l = f32[8] log(x); e = f32[8] exponential(l); ok = pred[8] is-finite(e); n = f32[8] negate(x); y = f32[8] select(ok, e, n)",
         "y = f32[8] copy(x)",
     ),
+    "integers passed off as floats": (
+        "i = s32[8] convert(x); j = s32[8] negate(i); y = f32[8] convert(j)",
+        "i = s32[8] convert(x); f = f32[8] bitcast-convert(i); h = bf16[8,2] bitcast-convert(f); k = s32[8] bitcast-convert(h); j = s32[8] negate(k); y = f32[8] convert(j)",
+    ),
     "ties in a sort": (f"v = f32[8] copy(x); {SORT}", f"v = f32[8] reverse(x), dimensions={{0}}; {SORT}"),
     "duplicate scatter updates": (
         f"i = s32[3] constant({{5, 5, 5}}); u = f32[3] slice(x), slice={{[0:3]}}; y = f32[8] {SCATTER}",
@@ -181,6 +185,14 @@ def test_unequal_copies_from_a_manual_region_are_the_programs_fault(tmp_path):
     assert (finding["data"]["at_fault"], finding["data"]["device"]) == ("program", 1)
 
 
+def test_a_scan_that_is_not_associative_is_the_programs_fault(tmp_path):
+    step = "step {\n x = f32[] parameter(0)\n c = f32[] parameter(1)\n s = f32[] subtract(x, c)\n ROOT t = (f32[], f32[]) tuple(s, s)\n}"
+    head = f"x = f32[8] parameter(0), {WHOLE}; z = f32[] constant(1)"
+    scan = "s = (f32[8], f32[]) scan(x, z), dimensions={0}, num_carries=1, is_associative=true, to_apply=step; y = f32[8] get-tuple-element(s), index=0"
+    write(tmp_path, f"{head}; {scan}, {WHOLE}", f"{head}; y = f32[8] copy(x)", step)
+    assert verify(tmp_path)["finding"]["data"]["at_fault"] == "program"
+
+
 def test_each_replica_has_inputs_of_its_own(tmp_path):
     head = "x = f32[4] parameter(0)"
     total = f"{head}; y = f32[4] all-reduce(x), replica_groups={{}}, to_apply=add"
@@ -201,6 +213,7 @@ NOT_CHECKED = {
         f"v = f32[8] copy(x); {DIFFERENCES}",
         f"v = f32[8] reverse(x), dimensions={{0}}; {DIFFERENCES}",
     ),
+    "whose meaning changes": ("m = f32[2,4]{0,1} reshape(x); y = f32[8] bitcast(m)", "y = f32[8] copy(x)"),
     "may be misreading": (
         "y = f32[8] copy(x)",
         'y = f32[8] custom-call(x), custom_call_target="__onednn$softmax", backend_config={}',

@@ -8,6 +8,7 @@ _FLOAT_UNARY = [
     "floor",
     "ceil",
     "exp",
+    "exp2",
     "expm1",
     "log",
     "log1p",

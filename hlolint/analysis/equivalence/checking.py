@@ -78,7 +78,9 @@ def _cost_of_trial(before: Module, compiled: Module, grid: DeviceGrid, give_up_a
     floor = least_work(before) + least_work(compiled) + grid.devices * STEP
     if give_up_at is not None and floor > give_up_at:
         return Cost(floor, 0)
-    outputs = elements(before.entry.root.shape) * grid.devices
+    # Where the owners are unknown, each device is compared with the whole. A lint reads no proto just to find out.
+    has_owners = _declares_owners(before) or (give_up_at is None and compiled.placement.output_sharding)
+    outputs = elements((compiled if has_owners else before).entry.root.shape) * grid.devices
     inputs = sum(elements(p.shape) for p in before.entry.parameters) * grid.replicas
     inputs += sum(elements(p.shape) for p in compiled.entry.parameters) * grid.devices
     work, memory = _COMPARING * (inputs + outputs) + grid.devices * STEP, 0
@@ -88,3 +90,8 @@ def _cost_of_trial(before: Module, compiled: Module, grid: DeviceGrid, give_up_a
         cost = estimate(module, grid.devices, per_device=per_device, give_up_at=give_up_at)
         work, memory = work + cost.work, max(memory, cost.memory)
     return Cost(work, memory + _COPIES * outputs + 16 * inputs)
+
+
+def _declares_owners(before: Module) -> bool:
+    is_free = "true" in before.attributes.get("allow_spmd_sharding_propagation_to_output", "")
+    return before.format == "text" and before.entry.root.sharding is not None and not is_free

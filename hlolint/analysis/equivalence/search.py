@@ -120,6 +120,8 @@ class _Search:
         """A difference is not held against the compiler if it may come from a guess of ours."""
         if any(placing.is_guess for placing in self.bench.boundary.inputs):
             raise CannotRun("the dump does not say how the inputs are split", DUMP_PROTOS)
+        if self.bench.before.find("bitcast"):
+            raise CannotRun("the original has a `bitcast`, whose meaning changes when XLA assigns layouts")
         for call in filter(is_modelled, self.bench.compiled.find("custom-call")):
             raise CannotRun(
                 f"the results differ, but hlolint may be misreading the library call `{call.target}`",

@@ -15,7 +15,7 @@ from hlolint.interpret.cost import Meter
 from hlolint.interpret.errors import CannotRun
 from hlolint.interpret.machine import Machine, Observer
 from hlolint.interpret.tiles import split
-from hlolint.interpret.values import Array, float_limits, is_float, leaves, nested
+from hlolint.interpret.values import Array, float_limits, held_dtype, is_float, leaves, nested
 
 Arrays = Sequence[Array | None]
 _PADDING = 77
@@ -44,7 +44,13 @@ class Bench:
         rest = iter(arrays)
         arguments = [nested(parameter.shape, rest) for parameter in module.entry.parameters]
         machine = Machine(module, self.grid, self.meter, arithmetic, observer)
-        return Run(leaves(machine.run(arguments)), machine)
+        outputs = leaves(machine.run(arguments))
+        declared = [
+            (s.dims, held_dtype(s.element_type)) if s.is_array else None for s in module.entry.root.shape.leaves
+        ]
+        if [x if x is None else (x.shape[1:], x.dtype) for x in outputs] != declared:
+            raise CannotRun("the program's outputs do not have the shapes that it declares")
+        return Run(outputs, machine)
 
     def run_whole(
         self, module: Module, inputs: Arrays, arithmetic: Exact | None = None, observer: Observer | None = None

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from hlolint.interpret.machine import Machine
 
 
+_BOX = np.uint64(0x7FF8_B0C5_0000_0000)
+
+
 def _unsigned(x: Array, bits: int) -> Array:
     result = x.view(f"u{x.itemsize}")
     return result & np.uint8((1 << bits) - 1) if bits < 8 else result
@@ -51,13 +54,33 @@ def _multiply_high(_machine: Machine, instruction: Instruction, left: Array, rig
     return product.astype(left.dtype)
 
 
+def _stored(x: Array, element_type: str) -> Array:
+    """In the type's own width. A NaN that `_held` made gets its bits back."""
+    raw = np.ascontiguousarray(x.astype(native_dtype(element_type)))
+    if x.dtype.kind != "f" or raw.itemsize == x.itemsize:
+        return raw
+    words = np.ascontiguousarray(x).view(np.uint64)
+    bits = raw.view(f"u{raw.itemsize}")
+    return np.asarray(np.where(words >> np.uint64(32) == _BOX >> np.uint64(32), words.astype(bits.dtype), bits)).view(
+        raw.dtype
+    )
+
+
+def _held(raw: Array, element_type: str) -> Array:
+    """Programs pass integers off as floats, so a NaN keeps its bits: they ride in the payload of a wide one."""
+    x = raw.astype(held_dtype(element_type))
+    if x.dtype.kind != "f" or raw.itemsize == x.itemsize:
+        return x
+    boxed = raw.view(f"u{raw.itemsize}").astype(np.uint64) | _BOX
+    return np.where(np.isnan(x), boxed.view(np.float64), x)
+
+
 def _reinterpret(x: Array, source: Shape, target: Shape) -> Array:
     """Along the last axis, whose length changes if the widths differ."""
     if source.element_type == target.element_type:
         return x
     if min(source.bits, target.bits) >= 8:
-        raw = np.ascontiguousarray(x.astype(native_dtype(source.element_type)))
-        return raw.view(native_dtype(target.element_type)).astype(held_dtype(target.element_type))
+        return _held(_stored(x, source.element_type).view(native_dtype(target.element_type)), target.element_type)
     if target.bits > 8:
         raise unsupported("bitcasts between wide types and types of less than a byte")
     raw = np.ascontiguousarray(x.astype(native_dtype(source.element_type))).view(np.uint8)

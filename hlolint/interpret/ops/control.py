@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hlolint.hlo import Instruction
+from hlolint.hlo import Computation, Instruction
+from hlolint.interpret.ops.reductions import are_close
 from hlolint.interpret.ops.table import op
 from hlolint.interpret.values import Array, Value, filled, leaves, map_leaves, one_or_tuple, per_row, same_rows
 
@@ -59,20 +61,31 @@ def _while(machine: Machine, instruction: Instruction, state: Value) -> Calls:
         state = result if (going == outer).all() else map_leaves(partial(_choose, going), result, state)
 
 
+def _scan_step(machine: Machine, body: Computation, items: Sequence[Array], carries: Sequence[Array]) -> Calls:
+    """Gives (outputs, carries)."""
+    arguments = [*items, *carries]
+    if body.parameters[0].shape.rank == arguments[0].ndim - 1:
+        results = leaves((yield body, arguments))
+    else:
+        results = machine.apply(body, *arguments)
+    return results[: len(results) - len(carries)], results[len(results) - len(carries) :]
+
+
 @op("scan")
 def _scan(machine: Machine, instruction: Instruction, *operands: Array) -> Calls:
     body, axis = instruction.callees[0], instruction.dimensions[0] + 1
     inputs = len(operands) - (instruction.integer("num_carries") or 0)
-    carries, direction = list(operands[inputs:]), -1 if instruction.flag("is_reverse") else 1
-    outputs = []
-    for position in range(operands[0].shape[axis])[::direction]:
-        arguments = [*(x.take(position, axis) for x in operands[:inputs]), *carries]
-        if body.parameters[0].shape.rank == arguments[0].ndim - 1:
-            results = leaves((yield body, arguments))
-        else:
-            results = machine.apply(body, *arguments)
-        outputs.append(results[: len(results) - len(carries)])
-        carries = results[len(results) - len(carries) :]
+    starts, direction = operands[inputs:], -1 if instruction.flag("is_reverse") else 1
+    items = [[x.take(n, axis) for x in operands[:inputs]] for n in range(operands[0].shape[axis])[::direction]]
+    outputs, carries = [], starts
+    for position, item in enumerate(items):
+        output, carries = yield from _scan_step(machine, body, item, carries)
+        outputs.append(output)
+        if position == 1 and instruction.flag("is_associative") and inputs == len(starts):
+            _, pair = yield from _scan_step(machine, body, item, items[0])
+            _, regrouped = yield from _scan_step(machine, body, pair, starts)
+            if not are_close(carries, regrouped):
+                machine.breaches[instruction] = "reducer"
     stacked = [np.stack(same_rows(column[::direction]), axis) for column in zip(*outputs, strict=True)]
     return one_or_tuple(instruction.shape, [*stacked, *carries])
 

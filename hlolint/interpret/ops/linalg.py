@@ -95,6 +95,7 @@ def _cholesky(machine: Machine, instruction: Instruction, a: Array) -> Array:
     for j in range(a.shape[-1]):
         column = a[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None].conj())[..., 0]
         factor[..., j:, j] = column / np.sqrt(column[..., :1].real)
+    factor[np.isnan(factor).any((-1, -2))] = np.nan  # a matrix that is not positive definite has no factor at all
     factor = machine.arithmetic.undefined(factor, ~np.tri(a.shape[-1], dtype=bool))
     return factor if is_lower else factor.swapaxes(-1, -2)
 

@@ -51,7 +51,7 @@ def fold(machine: Machine, reducer: Computation, arrays: Sequence[Array], axes: 
     return [line[..., 0] for line in lines]
 
 
-def _are_close(left: Sequence[Array], right: Sequence[Array]) -> bool:
+def are_close(left: Sequence[Array], right: Sequence[Array]) -> bool:
     pairs = zip(left, right, strict=True)
     return all(
         np.allclose(a, b, rtol=1e-9, atol=1e-9, equal_nan=True) if a.dtype.kind in "fc" else (a == b).all()
@@ -65,13 +65,13 @@ def note_breaches(
     """XLA may apply the start value any number of times, and may group the elements as it likes."""
     if machine.module.is_partitioned or machine.arithmetic.changes_floats:
         return
-    if not _are_close(combine(machine, reducer, starts, starts), starts):
+    if not are_close(combine(machine, reducer, starts, starts), starts):
         machine.breaches[instruction] = "start-value"
     if not plain_reducer(reducer) and arrays[0][0].size >= 3:
         samples = [np.asarray(x[0].flat[:_SAMPLES]) for x in arrays]
         a, b, c = ([np.roll(sample, shift) for sample in samples] for shift in range(3))
         from_left = combine(machine, reducer, combine(machine, reducer, a, b), c)
-        if not _are_close(from_left, combine(machine, reducer, a, combine(machine, reducer, b, c))):
+        if not are_close(from_left, combine(machine, reducer, a, combine(machine, reducer, b, c))):
             machine.breaches[instruction] = "reducer"
 
 
