@@ -50,6 +50,7 @@ OUTPUTS = {
         f"{MASK}; k = f32[4] select(mask, x, zeros); y = f32[4] all-reduce(k), $M, to_apply=add",
         "clean",
     ),
+    "masked twice": (f"{MASK}; k = f32[4] select(mask, x, zeros); y = f32[4] select(mask, zeros, k)", "skipped"),
     "times zero": ("y = f32[4] multiply(x, zeros)", "clean"),
     "straight-through": (f"{SUM}; gap = f32[4] subtract(s, x); y = f32[4] add(x, gap)", "clean"),
     "shifted": ("y = f32[4] collective-permute(x), $RING", "error"),

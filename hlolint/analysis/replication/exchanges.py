@@ -53,6 +53,13 @@ def permuted(labels: Table, pairs: DeviceGroups, count: int) -> Table:
     return classes(Table([(count, 1)], received))
 
 
+@lru_cache(maxsize=64)
+def left_blank(blank: Table, pairs: DeviceGroups, count: int) -> Table:
+    """True for the devices that receive nothing, or what a blank device sent."""
+    filled = {target for source, target in pairs.members if not blank.at(source)}
+    return Table([(count, 1)], [device not in filled for device in range(count)])
+
+
 def reducer_of(instruction: Instruction) -> str:
     """The opcode that a reduction applies, such as `add`. Empty if it has none."""
     if not instruction.callees:

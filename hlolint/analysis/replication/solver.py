@@ -88,7 +88,8 @@ class Solver:
             return first
         earlier, later = self.spreads[state], (yield following)
         merged = either([first, later], state)
-        must = merged.must if self._in_any_trip else later.must
-        merged = settled(merged._replace(may=join(earlier.may, merged.may), must=must))
+        if not self._in_any_trip:
+            merged = merged._replace(must=later.must, is_varied=merged.is_varied and later.is_varied)
+        merged = settled(merged._replace(may=join(earlier.may, merged.may), blank=later.blank))
         self._revisions[state] += merged != earlier
         return merged if self._revisions[state] < _MOST_REVISIONS else self._transfer.unknown

@@ -8,7 +8,7 @@ part that differs. The other fields say when to give such a proof up.
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from hlolint.analysis.replication.tables import ALIKE, Table, join, pool
+from hlolint.analysis.replication.tables import ALIKE, Table, combine, join, pool
 from hlolint.hlo import DeviceGroups
 
 
@@ -31,6 +31,8 @@ class Spread(NamedTuple):
     """The last step that gave devices each other's data: a permute, or a slice that the id picks."""
     circles: frozenset[DeviceGroups] = frozenset()
     """The devices among which such steps have moved it."""
+    blank: Table = ALIKE
+    """True for the devices that a mask, or a gap in a permute, may have left with no data."""
 
 
 SAME = Spread()
@@ -45,6 +47,8 @@ def join_all(labellings: Iterable[Table]) -> Table:
 
 def settled(spread: Spread) -> Spread:
     """A value that is the same everywhere needs no history."""
+    if spread.blank.values == (True,):  # masks that leave nothing between them
+        spread = spread._replace(must=ALIKE, blank=ALIKE, has_data=False)
     if spread.may.digits:
         return spread
     return Spread(has_data=spread.has_data, is_varied=spread.is_varied, is_received=spread.is_received)
@@ -91,7 +95,14 @@ def combined(operands: Sequence[Spread], step: Hashable, *, accumulates: bool = 
         is_received,
         moves.pop() if len(moves) == 1 else step,
         circles,
+        _blank_in_all(varying),
     )
+
+
+def _blank_in_all(operands: Sequence[Spread]) -> Table:
+    """Operands that are blank on different devices may make up for each other."""
+    blanks = {spread.blank for spread in operands}
+    return blanks.pop() if len(blanks) == 1 else combine(min, *blanks)
 
 
 def side_by_side(parts: Sequence[Spread], step: Hashable) -> Spread:
@@ -107,6 +118,7 @@ def either(choices: Sequence[Spread], step: Hashable) -> Spread:
     return settled(
         whole._replace(
             is_patchy=any(choice.is_patchy for choice in choices),
+            is_varied=all(choice.is_varied for choice in choices if choice.has_data) and whole.is_varied,
             move=step if whole.move else None,
         )
     )

@@ -8,7 +8,7 @@ from hlolint.analysis.devices import device_grid
 from hlolint.analysis.loops import trip_count
 from hlolint.analysis.replication import regions
 from hlolint.analysis.replication.arithmetic import integer_range
-from hlolint.analysis.replication.exchanges import partners, permuted
+from hlolint.analysis.replication.exchanges import left_blank, partners, permuted
 from hlolint.analysis.replication.flow import Value, flow_of, is_whole_loop, loop_of, shape_of
 from hlolint.analysis.replication.indices import indices_of
 from hlolint.analysis.replication.spread import SAME, Spread, combined, either, moved, settled, side_by_side, unproved
@@ -133,9 +133,8 @@ class Transfer:
             sent = yield operands[number]
             pairs, count = Collective(instruction).groups, self._grid.devices
             must = permuted(sent.must, pairs, count) if sent.has_data or pairs.count == count else ALIKE
-            return moved(
-                sent._replace(may=permuted(sent.may, pairs, count), must=must, is_received=True), value, groups
-            )
+            may, blank = permuted(sent.may, pairs, count), left_blank(sent.blank, pairs, count)
+            return moved(sent._replace(may=may, must=must, blank=blank, is_received=True), value, groups)
         if kind not in ("reduce-scatter", "all-to-all"):
             return self.unknown
         if kind == "all-to-all" and path:  # each device is sent a different one of the operands
@@ -196,8 +195,7 @@ class Transfer:
             return (yield options[picks.values[0]])
         test, *spreads = yield from _read([selector, *options])
         if picks:
-            is_blank = any(self._indices.exact(option) for option in options)
-            return _picked(value, picks, spreads, is_blank)
+            return _picked(value, picks, spreads, [self._indices.exact(option) is not None for option in options])
         is_whole = shape_of(self._flow.behind(selector, _SPLATS)).size == 1
         if test.may.is_uniform:
             if is_whole:
@@ -247,7 +245,8 @@ class Transfer:
             classes(combine(lambda factor, label: (factor, factor == absorbing or label), mask, labels))
             for labels in (spread.may, spread.must)
         )
-        return spread._replace(may=may, must=must)
+        blank = combine(lambda factor, was_blank: was_blank or factor == absorbing, mask, spread.blank)
+        return settled(spread._replace(may=may, must=must, blank=blank))
 
     def _after_cancelling(self, opcode: str, left: Value, right: Value) -> Value | None:
         """`u` for `x + (u - x)` and `(u + x) - x`, as in a straight-through gradient."""
@@ -344,7 +343,7 @@ def branch_taken(selector: Table, element_type: str, branches: int) -> Table:
     return combine(lambda choice: int(choice) if 0 <= choice < branches else branches - 1, selector)
 
 
-def _picked(value: Value, picks: Table, options: Sequence[Spread], has_blank: bool) -> Spread:
+def _picked(value: Value, picks: Table, options: Sequence[Spread], is_number: Sequence[bool]) -> Spread:
     """Each device takes the option that its id decides."""
     used = [options[pick] for pick in sorted(set(picks.values))]
     result = combined(used, value)
@@ -355,13 +354,17 @@ def _picked(value: Value, picks: Table, options: Sequence[Spread], has_blank: bo
     if not result.has_data and not all(option.may.is_uniform for option in used):
         must = ALIKE
     # What one device holds and what another was sent may be the same data. Data and a constant are not.
-    for circle in () if has_blank else result.circles:
+    for circle in () if any(is_number) else result.circles:
         must = pool(must, circle)
-    return result._replace(may=may, must=must)
+    blanks = (option.blank for option in options)
+    blank = combine(lambda pick, *was_blank: is_number[pick] or was_blank[pick], picks, *blanks)
+    return settled(result._replace(may=may, must=must, blank=blank if result.has_data else ALIKE))
 
 
 def _pooled(sent: Spread, groups: DeviceGroups, kind: str) -> Spread:
     may, must = pool(sent.may, groups, in_any_order if kind == "all-reduce" else tuple), pool(sent.must, groups)
+    is_patchy = sent.is_patchy or (kind == "all-gather" and not sent.must.is_symbolic)  # some members may not differ
+    sent = sent._replace(blank=ALIKE, is_patchy=is_patchy)
     if kind == "collective-broadcast":  # a device outside the groups gets zeros
         return settled(unproved(sent)._replace(may=join(may, group_labels(groups))))
     if kind == "all-gather":
