@@ -137,7 +137,8 @@ class HostsDisagree(Rule):
             if not usual[0].calls[stage]:
                 continue
             if odd := next(filter(None, (_on_other_hosts(other, usual) for other in (*partial, family))), None):
-                return self._differ(usual[0], odd, stage, False, "has other collectives")
+                few, many = sorted((odd, usual), key=lambda listed: len({each.host for each in listed}))
+                return self._differ(many[0], few, stage, False, "has other collectives")
             return self._missing(usual, stage, hosts)
         return next(filter(None, map(self._other_devices, variants.values())), None)
 

@@ -127,5 +127,23 @@ def test_an_order_that_the_compiler_evened_out_is_a_warning(tmp_path):
     assert verdict(lint(tmp_path, "hosts-disagree", files)) == "warning"
 
 
+def test_a_recompile_on_one_host_is_blamed_on_that_host(tmp_path):
+    files = {f"host{n}/{AFTER}": step(A) for n in range(3)} | {f"host1/{AFTER.replace('0000', '0001')}": step(C)}
+    (finding,) = lint(tmp_path, "hosts-disagree", files, "--hosts")["findings"]
+    assert "has other collectives on host1 than on host0" in finding["message"]
+
+
 def test_one_host_cannot_be_compared(tmp_path):
     assert verdict(lint(tmp_path, "hosts-disagree", {AFTER: step(A)}, "--hosts")) == "skipped"
+
+
+def test_meshes_in_different_orders_are_different_groups(tmp_path):
+    def config(devices):
+        rows = "".join(f"computation_devices {{ replica_device_ids: {device} }}\n" for device in devices)
+        return f"static_device_assignment {{ replica_count: 1 computation_count: 8\n{rows} }}"
+
+    files = {f"{host}/{AFTER}": step(A) for host in "ab"}
+    files["a/module_0000.m.hlo_module_config.txt"] = config(range(8))
+    files["b/module_0000.m.hlo_module_config.txt"] = config([0, 4, 1, 5, 2, 6, 3, 7])
+    (finding,) = lint(tmp_path, "hosts-disagree", files, "--hosts")["findings"]
+    assert "device 4 at place 1 of its mesh on b, but device 1 on a" in finding["message"]
