@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from hlolint.analysis.collectives import Collective, collectives
+from hlolint.analysis.devices import device_grid
 from hlolint.analysis.sources import user_source
 from hlolint.dump import Program
 from hlolint.hlo import Computation, Instruction, Module, Shape, Sharding, Source
@@ -156,6 +157,15 @@ class Rule:
     def skip(self, reason: str) -> None:
         """Says that the check could not run, and what would supply what it lacks."""
         self.skipped[reason] = None
+
+    def partitioned_module(self, program: Program) -> Module | None:
+        """`program.per_device`. Where a program for several partitions has none, the rule is skipped."""
+        if program.per_device is None and device_grid(program.first).partitions > 1:
+            self.skip_for_final_module()
+        return program.per_device
+
+    def skip_for_final_module(self) -> None:
+        self.skip("it needs the compiled module: lint the whole dump folder of a compile that finished")
 
     def finding(
         self,

@@ -81,7 +81,7 @@ class CollectiveInLoop(Rule):
         if module is program.after:
             yield from findings
         elif findings or (not module.is_partitioned and device_grid(module).partitions > 1):
-            self.skip("only the final module shows which collectives stay in a loop, and the dump has none")
+            self.skip_for_final_module()  # only it shows which collectives stay in a loop
 
     def _check_loop(self, program: Program, loop: Instruction, inside: list[Collective]) -> Iterator[Finding]:
         from hlolint.analysis.dataflow import Value

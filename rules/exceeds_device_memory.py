@@ -87,7 +87,10 @@ class ExceedsDeviceMemory(Rule):
 
     def check(self, program: Program) -> Iterator[Finding]:
         module = program.after
-        if module is None or (program.backend not in ("gpu", "tpu") and self.context.topology is None):
+        if program.backend not in ("gpu", "tpu") and self.context.topology is None:
+            return
+        if module is None:
+            self.skip_for_final_module()
             return
         from hlolint.analysis.memory.total import is_refused, ran_out, sized_machine, total_at_most, why_missing
 

@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from hlolint.analysis.devices import device_grid
 from hlolint.api import Example, Finding, Program, Rule, format_bytes, place
 
 if TYPE_CHECKING:
@@ -53,11 +52,8 @@ class InvoluntaryRemat(Rule):
     )
 
     def check(self, program: Program) -> Iterator[Finding]:
-        module, least = program.per_device, self.options["min_bytes"]
-        if module is None:
-            if device_grid(program.first).partitions > 1:
-                self.skip("the dump has no module from after partitioning")
-        elif any(gather.shape.bytes >= least for gather in module.find("all-gather", "all-gather-start")):
+        module, least = self.partitioned_module(program), self.options["min_bytes"]
+        if module and any(gather.shape.bytes >= least for gather in module.find("all-gather", "all-gather-start")):
             from hlolint.analysis.regathering import regathers
 
             yield from (self._report(program, found) for found in regathers(program, least) if found.op is None)

@@ -76,7 +76,7 @@ class LargeReplicatedTensor(Rule):
                 data={"bytes": total, "devices": devices},
             )
         if program.per_device is None:
-            self.skip("the dump has no module from after partitioning")
+            self.skip_for_final_module()
             return
         sizes, origins = {buffer.local.size for buffer in whole}, set()
         for found in whole_values(program, least):

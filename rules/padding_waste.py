@@ -31,6 +31,10 @@ def _on_tpu(module: str) -> Example:
     return Example(files={"module_0000.example.after_optimizations.txt": module})
 
 
+_SMALLEST_SUSPECT = 1 << 20
+"""Bytes. With only smaller arguments, a missing final module is not worth a mention."""
+
+
 class PaddingWaste(Rule):
     """TPU tiling makes a large array several times its size.
 
@@ -58,8 +62,14 @@ class PaddingWaste(Rule):
 
     def check(self, program: Program) -> Iterator[Finding]:
         module = program.after
-        if module is None or program.backend != "tpu":
+        if program.backend not in ("tpu", None):
             return
+        if module is None:
+            if any(parameter.shape.bytes >= _SMALLEST_SUSPECT for parameter in program.first.entry.parameters):
+                self.skip_for_final_module()
+            return
+        if program.backend is None:
+            return  # no array has tiles
         # Arrays of one shape have one cause. A kernel is the likeliest, and otherwise the first line that makes one.
         for members in self._padded(module).values():
             by_origin: dict[object, list[Instruction]] = {}

@@ -62,6 +62,12 @@ class Recompilation(Rule):
         from hlolint.analysis.recompiles import sketch_of
 
         sketch = sketch_of(program)
+        if (
+            sketch is None
+            and program.first.is_partitioned
+            and program.run_size.compilations >= self.options["min_compilations"]
+        ):
+            self.skip("a final module with no input may be a hit in the compilation cache; dump with the cache off")
         return (sketch, place(program.first, source=sketch.source)) if sketch else None
 
     def compare(self, summaries: Sequence[tuple[Sketch, Place]]) -> Iterator[Finding]:

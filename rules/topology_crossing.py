@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hlolint.analysis.mesh_search import Improvement, Proposal
     from hlolint.analysis.routing import Pattern
     from hlolint.analysis.transfers import Transfer
+    from hlolint.topology import Topology
 
 _MOST_RELATED = 2
 _MOST_SHAPES = 4
@@ -81,7 +82,7 @@ class TopologyCrossing(Rule):
 
         traffic = Traffic(program)
         if not traffic.is_complete:
-            self.skip("a program has no partitioned stage, so only the collectives written by hand were checked")
+            self.skip("with no compiled module, only the collectives written by hand were checked")
         if not traffic.transfers:
             return
         crossings = Crossings(traffic, topology)
@@ -90,6 +91,10 @@ class TopologyCrossing(Rule):
         # What the partitioner adds could outweigh what was written by hand, and reverse the advice.
         elif traffic.is_complete and (improvement := crossings.improvement(self.options["min_bytes"])):
             yield self._slow(crossings, improvement)
+        elif not crossings.order_is_known and _order_matters(topology):
+            self.skip(
+                "the dump has no device assignment, so devices were taken to be in order: add --xla_dump_hlo_as_proto"
+            )
 
     def _no_ring(self, crossings: Crossings, unserved: list[Unserved]) -> Finding:
         from hlolint.topology.drawing import draw, format_ranges
@@ -195,6 +200,13 @@ def _aim(crossings: Crossings, pattern: Pattern, improvement: Improvement) -> st
     if improvement.measure == "network_bytes" and not after.network_bytes:
         return f"keep {axes} inside a {crossings.topology.node_noun}"
     return "put each group on neighbouring devices" if pattern.span is None else f"give {axes} neighbouring devices"
+
+
+def _order_matters(topology: Topology) -> bool:
+    """Behind one switch, every order of the devices is as good as any other."""
+    from hlolint.topology.fabrics import Switch
+
+    return topology.nodes > 1 or not isinstance(topology.fabric, Switch)
 
 
 def _assumptions(crossings: Crossings) -> list[str]:

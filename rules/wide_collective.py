@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hlolint.analysis.devices import device_grid
 from hlolint.api import Example, Finding, Instruction, Program, Rule, Shape, format_bytes, place
 
 _GATHER = """
@@ -67,7 +68,13 @@ class WideCollective(Rule):
     def check(self, program: Program) -> Iterator[Finding]:
         module = program.after
         gathers = module.find("all-gather", "all-gather-start") if module else ()
-        if not gathers or program.backend not in ("gpu", "tpu"):
+        if module is None and device_grid(program.first).partitions > 1:
+            self.skip_for_final_module()
+        if not gathers:
+            return
+        if program.backend not in ("gpu", "tpu"):
+            if any(gather.shape.bytes >= self.options["min_bytes"] for gather in gathers):
+                self.skip("the CPU compiler widens bf16 itself, so this needs a dump that is compiled for a GPU or TPU")
             return
         for gather in gathers:
             if gather.shape.bytes < self.options["min_bytes"]:

@@ -129,3 +129,22 @@ def test_a_dump_cannot_copy_a_local_file_into_the_report(named, tmp_path, monkey
     monkeypatch.chdir(project)
     assert "TOKEN" not in hlolint("xla_dump").out
     assert ("TOKEN" in hlolint("xla_dump", "--source-root", outside).out) == named.endswith(".py")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["colectives", WARNS], "did you mean `hlolint collectives`"),
+        (["--topology", "dgx-h100", "memory", WARNS], "comes first"),
+    ],
+)
+def test_a_misspelt_or_misplaced_command_gets_a_hint(arguments, hint):
+    run = hlolint(*arguments)
+    assert (run.code, run.out) == (2, "")
+    assert hint in run.err
+
+
+def test_a_baseline_is_never_written_over_another_kind_of_file(tmp_path):
+    (tmp_path / "program.py").write_text("print(1)\n")
+    assert hlolint(WARNS, "--write-baseline", tmp_path / "program.py").code == 2
+    assert (tmp_path / "program.py").read_text() == "print(1)\n"

@@ -62,7 +62,7 @@ class Traffic:
         if self.program.backend == "cpu" and self.module is not self.program.partitioned:
             return (
                 "the CPU compiler widens bf16 and picks its own collectives; for figures closer to a GPU's or TPU's, "
-                "dump with --xla_dump_hlo_pass_re=spmd-partitioning"
+                "dump with --xla_dump_hlo_pass_re=spmd"
             )
         return ""
 

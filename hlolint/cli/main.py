@@ -52,16 +52,34 @@ def _has_piped_input() -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
+def _misplaced_command(arguments: list[str]) -> str | None:
+    """A word that is no path, but is a command or nearly one."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if word.isalpha() and not before.startswith("-") and not os.path.exists(word):
+            from difflib import get_close_matches
+
+            for near in get_close_matches(word, _command_names(), n=1, cutoff=0.75):
+                return (
+                    f"the command comes first: `hlolint {near} ...`"
+                    if near == word
+                    else f"`{word}` is no path and no command; did you mean `hlolint {near}`?"
+                )
+    return None
+
+
 def run(arguments: list[str]) -> int:
     if arguments[:1] == ["--version"]:
         click.echo(f"hlolint {__version__}")
         return 0
-    if arguments[:1] in (["--help"], ["-h"]) or not (arguments or _has_piped_input()):
+    if arguments[:1] in (["--help"], ["-h"], ["help"]) or not (arguments or _has_piped_input()):
         click.echo(_help(), err=not arguments)
         return 0 if arguments else 2
     name, program = _DEFAULT, "hlolint"
     if arguments and arguments[0] in _command_names():
         name, program, arguments = arguments[0], f"hlolint {arguments[0]}", arguments[1:]
+    elif hint := _misplaced_command(arguments):
+        click.echo(f"error: {hint}", err=True)
+        return 2
     command = _load(name)
     from hlolint.engine.settings import UsageError
     from hlolint.report.words import printable
@@ -80,6 +98,9 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     gc.disable()  # a run is short, and the engine collects between programs
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the shell
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

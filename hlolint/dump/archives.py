@@ -76,6 +76,8 @@ def _store(name: str, size: int, open_member: Callable[[], IO[bytes] | None], sc
 def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
+            if member.flag_bits & 1:
+                raise PermissionError("the archive needs a password; unpack it first")
             is_link = (member.external_attr >> 28) == 0xA
             if not member.is_dir() and not is_link:
                 mtime = time.mktime((*member.date_time, 0, 0, -1))

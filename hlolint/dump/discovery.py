@@ -122,6 +122,21 @@ def _name_hosts(compilations: list[Compilation], name: str | None) -> None:
         compilation.host = name or "/".join([*parts[:-2], parts[-1]] if is_by_module else parts[: depth + 1])
 
 
+def hosts_without_modules(root: str, compilations: list[Compilation]) -> list[str]:
+    """The folders under `root` that lie beside those of the hosts, and hold no module."""
+    hosts = {compilation.host for compilation in compilations}
+    parents = {os.path.dirname(host) for host in hosts}
+    if (
+        len(parents) != 1
+        or os.path.normpath(root) in map(os.path.normpath, hosts)
+        or not all(map(os.path.isdir, hosts))
+    ):
+        return []
+    with os.scandir(parents.pop() or os.curdir) as entries:
+        folders = [entry for entry in entries if entry.is_dir() and not entry.name.startswith((".", "_"))]
+    return sorted(entry.path for entry in folders if entry.path not in hosts)
+
+
 def _without_build(name: str) -> str:
     """libtpu adds its build number to some of a module's file names."""
     return re.sub(r"\.cl_\d+$", "", name)

@@ -25,6 +25,8 @@ def open_programs(compilation: Compilation) -> Iterator[Program | Problem]:
     for run in (stages, leftovers):
         if any(stage.module for stage in run):
             program = Program(compilation, run)
+            if run is leftovers:
+                program.is_whole = False  # the newer run overwrote the rest
             if leftovers:  # reports on the final module belong to the run that made it, and the rest to the newer run
                 program.side_files = {
                     key: file

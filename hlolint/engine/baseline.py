@@ -5,7 +5,6 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from hlolint.api import Finding, without_numbers
@@ -98,9 +97,11 @@ def accept_all(result: Result, path: str) -> int:
     if not result.is_complete:
         raise UsageError(f"{path}: not written, since the run is incomplete")
     entries = _Faults(result.unfolded, with_code=True).entries
-    if os.path.isfile(path):
-        with suppress(UsageError):  # writing it again is how a broken one is mended
+    if os.path.isfile(path) and os.path.getsize(path):
+        try:
             entries += [entry for entry in read_baseline(path) if entry.rule not in result.rules]
+        except UsageError as error:  # it may be some other file, or hold entries that would be lost
+            raise UsageError(f"{error}. It was not overwritten; to start afresh, delete it") from None
     write_baseline(path, entries)
     return len(entries)
 

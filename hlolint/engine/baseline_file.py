@@ -50,7 +50,7 @@ def read_baseline(path: str) -> list[Entry]:
         data = json.loads(text)
     except json.JSONDecodeError as fault:
         if conflict := re.search(r"(?m)^<{7} ", text):
-            raise error(conflict.start(), "a merge conflict; resolve it, or write the baseline again") from None
+            raise error(conflict.start(), "a merge conflict; resolve it") from None
         raise error(fault.pos, f"the baseline is not valid JSON: {fault.msg.lower().removesuffix(' at')}") from None
     except (RecursionError, ValueError):
         raise error(0, "the baseline is not JSON that can be read") from None

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from hlolint.analysis.devices import device_grid
@@ -12,7 +12,7 @@ from hlolint.dump.files import DumpError
 from hlolint.dump.program import ModuleRecord
 from hlolint.dump.stage import problem_of
 from hlolint.engine.registry import describe, line_in
-from hlolint.engine.result import ProgramRecord, Skip
+from hlolint.engine.result import ProgramRecord
 from hlolint.engine.settings import Settings
 from hlolint.hlo import HloError
 from hlolint.topology import TopologyError
@@ -26,7 +26,8 @@ class Outcome:
         """One list a program."""
         self.modules: list[ModuleRecord] = []
         self.programs: list[ProgramRecord] = []
-        self.skipped: dict[Skip, None] = {}
+        self.skipped: dict[tuple[str, str], dict[str, None]] = {}
+        """The names of programs, by rule and reason."""
         self.errors: dict[Problem, None] = {}
         self.summaries: dict[str, list[Any]] = {}
 
@@ -34,7 +35,8 @@ class Outcome:
         self.unfolded += other.unfolded
         self.modules += other.modules
         self.programs += other.programs
-        self.skipped |= other.skipped
+        for key, names in other.skipped.items():
+            self.skipped.setdefault(key, {}).update(names)
         self.errors |= other.errors
         for rule, summaries in other.summaries.items():
             self.summaries.setdefault(rule, []).extend(summaries)
@@ -61,7 +63,7 @@ class Checker:
         findings: list[Finding] = []
         file = program.last.file
         for name, rule_class in self._rules.items():
-            with _guarded(outcome, file, rule_class), self._running(rule_class, outcome) as rule:
+            with _guarded(outcome, file, rule_class), self._running(rule_class, outcome, program.name) as rule:
                 self._collect(rule.check(program), findings)
                 if (summary := rule.summarize(program)) is not None:
                     outcome.summaries.setdefault(name, []).append(summary)
@@ -82,11 +84,13 @@ class Checker:
                 outcome.unfolded.append(findings)
 
     @contextmanager
-    def _running(self, rule_class: type[Rule], outcome: Outcome) -> Iterator[Rule]:
+    def _running(self, rule_class: type[Rule], outcome: Outcome, *names: str) -> Iterator[Rule]:
         """A fresh rule each time, so that the result cannot depend on which worker saw which program."""
         rule = rule_class(self._context._replace(options=(self._settings.options or {}).get(rule_class.name)))
-        yield rule
-        outcome.skipped |= {Skip(rule.name, reason): None for reason in rule.skipped}
+        with redirect_stdout(sys.stderr):  # a plug-in's print() must not land in a JSON report
+            yield rule
+        for reason in rule.skipped:
+            outcome.skipped.setdefault((rule.name, reason), {}).update(dict.fromkeys(names))
 
     def _collect(self, found: Iterable[Finding] | None, findings: list[Finding]) -> None:
         for finding in found or ():

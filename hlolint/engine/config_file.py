@@ -162,7 +162,9 @@ def _rule_tables(rules: _Table, registry: Registry) -> tuple[dict[str, Severity]
 
 
 def _number(table: _Table, key: str) -> int | float:
-    value, is_size = table.data[key], "bytes" in key
+    value, is_size = table.data[key], "bytes" in key or key == "memory"
+    if type(value) is str and not is_size and (count := parse_amount(value + "B", per_second=False)):
+        return int(count)  # "10G"
     if is_size and type(value) is str and (size := parse_amount(value, per_second=False)):
         return int(size)
     if type(value) not in (int, float) or not 0 <= value < float("inf"):

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from hlolint.api import Context, Finding
 from hlolint.dump import DumpFile, Inventory, Problem, discover
+from hlolint.dump.discovery import hosts_without_modules
 from hlolint.dump.embedded import MLIR_ADVICE
 from hlolint.engine.checking import Checker, Outcome
 from hlolint.engine.fingerprints import with_fingerprints
 from hlolint.engine.hiding import folded
 from hlolint.engine.registry import load_rules
-from hlolint.engine.result import Result
+from hlolint.engine.result import Result, Skip
 from hlolint.engine.settings import Settings, UsageError
 from hlolint.engine.source_files import SourceFiles
 from hlolint.engine.workers import check_all
@@ -53,6 +54,8 @@ def run_lint(
         context = Context(topology, settings.hosts, unconverted=unconverted)
         checker = Checker(rules, settings, context)
         compilations = inventory.compilations
+        if settings.hosts and len(inputs) == 1 and isinstance(inputs[0], str):
+            inventory.empty += hosts_without_modules(inputs[0], compilations)
         outcomes = check_all(compilations, checker, settings, context)
         for done, compilation in enumerate(compilations):
             if progress:
@@ -62,7 +65,8 @@ def run_lint(
         if total.modules:
             checker.compare(total)
     errors = [*registry.problems, *(input_problems(inputs, inventory) if inputs or not logged else ()), *total.errors]
-    result = Result([], total.modules, list(total.skipped), errors, total.programs, rules, topology and topology.name)
+    skipped = [Skip(rule, reason, tuple(names)) for (rule, reason), names in total.skipped.items()]
+    result = Result([], total.modules, skipped, errors, total.programs, rules, topology and topology.name)
     result = result._replace(unfolded=list(filter(None, total.unfolded)))
     if logged:
         from hlolint.engine.logged import with_logged

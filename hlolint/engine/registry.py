@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from types import ModuleType
 from typing import NamedTuple
@@ -54,7 +55,8 @@ def load_rules(rule_paths: Iterable[str] = ()) -> Registry:
     problems = []
     for origin, load in (*_built_in(), *_installed(), *_from_paths(rule_paths)):
         try:
-            found = _rules_in(load())
+            with redirect_stdout(sys.stderr):
+                found = _rules_in(load())
             if not found and not os.path.basename(origin).startswith("_"):
                 raise LookupError("it defines no subclass of hlolint.api.Rule")
             for rule in found:

@@ -14,6 +14,8 @@ Unfolded = Sequence[Sequence[Finding]]
 class Skip(NamedTuple):
     rule: str
     reason: str
+    programs: tuple[str, ...] = ()
+    """The names of those that it was skipped for. Empty for a check across programs."""
 
 
 class ProgramRecord(NamedTuple):

@@ -87,7 +87,7 @@ def _notifications(result: Result, repository: Repository) -> list[_Object]:
     for problem in result.errors:
         places = [_location(dump_anchor(problem.file, problem.line, repository))] if problem.file else []
         listed.append({"level": "error", "message": _message(problem.message), "locations": places})
-    for rule, reason in result.skipped:
+    for rule, reason, _ in result.skipped:
         listed.append({"level": "note", "message": _message(f"skipped: {reason}"), "associatedRule": {"id": rule}})
     if (extra := len(result.findings) - _MOST_RESULTS) > 0:
         listed.append({"level": "warning", "message": _message(f"the {extra:,} mildest findings are left out")})

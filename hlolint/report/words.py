@@ -85,12 +85,21 @@ def left_out(result: Result) -> list[str]:
     return sentences
 
 
+def skipped_rules(result: Result) -> dict[str, list[str]]:
+    """The rules for each reason. A reason names its programs, unless it holds for all of them."""
+    everyone = {program.name for program in result.programs}
+    reasons: dict[str, list[str]] = {}
+    for rule, reason, names in result.skipped:
+        if names and set(names) != everyone:
+            others = f" and {len(names) - 3:,} more" * (len(names) > 3)
+            reason += f" (in {', '.join(f'`{name}`' for name in names[:3])}{others})"
+        reasons.setdefault(one_line(reason), []).append(rule)
+    return reasons
+
+
 def skipped_by_reason(result: Result) -> list[str]:
     """`rule, rule: reason`."""
-    reasons: dict[str, list[str]] = {}
-    for skip in result.skipped:
-        reasons.setdefault(skip.reason, []).append(skip.rule)
-    return [f"{', '.join(rules)}: {one_line(reason)}" for reason, rules in reasons.items()]
+    return [f"{', '.join(rules)}: {reason}" for reason, rules in skipped_rules(result).items()]
 
 
 def location(spot: Place) -> str:

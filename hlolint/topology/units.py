@@ -27,8 +27,8 @@ def format_speed(bandwidth: float | None) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6)):
+    for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
         if seconds * scale >= 0.9995:
             value = seconds * scale
             return f"{value:.0f} {unit}" if value >= 99.95 else f"{value:.3g} {unit}"
-    return "0 us"
+    return "0 ns"

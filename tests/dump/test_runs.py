@@ -5,6 +5,7 @@ import os
 import pytest
 
 from hlolint.dump import discover, open_programs
+from tests.support import report
 
 MODULE = """HloModule jit_f
 ENTRY main {{
@@ -67,3 +68,10 @@ def test_bisection_opens_few_stages(tmp_path):
         found = program.first_stage_where(lambda module: module.find("abs"))
         assert program.stage_of(found).name.after_pass == "pass41"
         assert len(program.modules_read) <= 9
+
+
+def test_what_an_earlier_run_left_is_no_unfinished_compilation(tmp_path):
+    write(tmp_path, "before_optimizations", USUAL)
+    write(tmp_path, "0001.spmd.after_a.before_b", USUAL, age=3600)
+    write(tmp_path, "cpu_after_optimizations", USUAL)
+    assert report(tmp_path)["findings"] == []

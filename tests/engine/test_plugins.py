@@ -75,3 +75,11 @@ def test_rules_and_explain_know_the_configs_plug_ins(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "f64-collective" in hlolint("rules").out
     assert "double the traffic" in hlolint("explain", "f64-collective").out
+
+
+def test_what_a_plug_in_prints_stays_out_of_the_report(f64, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        HEAD + "    print('loading')\n    def check(self, program):\n        print('checking')\n"
+    )
+    run = hlolint(f64, "--rules-path", tmp_path, "--format", "json")
+    assert (run.json["errors"], run.err) == ([], "loading\nchecking\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hlolint.workflows.running.folder import claimed
-from tests.support import hlolint
+from tests.support import hlolint, sample
 
 # Stands in for XLA: it reads the C environment, and dumps one module where the last --xla_dump_to says.
 FAKE_XLA = """
@@ -203,3 +203,22 @@ jax.jit(lambda x: jax.lax.with_sharding_constraint(x, on([0, 2, 1, 3])))(x)
     assert (result.code, finding["source"]["line"], finding["data"]["orders"]) == (1, 9, [[0, 1, 2, 3], [0, 2, 1, 3]])
     assert list(Path("hlolint_dump").glob("*/*after_spmd-partitioning*.hlo.pb"))
     assert not list(Path("cache").glob("*"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("open('missing.npy')", 2), ("sys.exit(124)", 1)], ids=["crash", "timeout"]
+)
+def test_a_hang_explains_only_a_command_that_got_stuck(ending, code):
+    copy = f"shutil.copytree({str(sample('divergent-collective'))!r}, 'hlolint_dump/process-1')"
+    done = run(f"import shutil\n{copy}\n{ending}")
+    assert (done.code, done.json["findings"][0]["rule"]) == (code, "divergent-collective")
+
+
+def test_the_compilers_last_words_are_in_the_report():
+    done = run("print('F0000 hlo.cc:1] Check failed: rank > 0', file=sys.stderr)\nsys.exit(134)")
+    assert "`Check failed: rank > 0`" in done.json["errors"][0]["message"]
+
+
+def test_the_folder_of_a_run_keeps_the_fault_that_only_its_output_shows():
+    run(f"xla.compile()\nsys.exit({REFUSAL!r})")
+    assert hlolint("hlolint_dump", "--format", "json").json["findings"][0]["rule"] == "device-order-mismatch"

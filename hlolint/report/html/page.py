@@ -14,7 +14,7 @@ from hlolint.report.html import findings, memory, tables, traffic
 from hlolint.report.html.findings import Card
 from hlolint.report.html.markup import Content, Markup, facts, join, prose, shortened, tag
 from hlolint.report.html.model import Details, Surroundings
-from hlolint.report.words import dump_location, left_out, one_line, tally, verdict, what_was_read
+from hlolint.report.words import dump_location, left_out, one_line, skipped_rules, tally, verdict, what_was_read
 from hlolint.units import plural
 
 _BYTES_FOR_FIGURES, _BYTES_FOR_FINDINGS, _BYTES_FOR_TRAFFIC = 2_000_000, 3_000_000, 900_000
@@ -143,9 +143,7 @@ def _collectives(details: Details, cards: list[Card]) -> list[Markup]:
 
 
 def _run(result: Result, details: Details) -> Markup:
-    reasons: dict[str, list[str]] = {}
-    for skip in result.skipped:
-        reasons.setdefault(skip.reason, []).append(skip.rule)
+    reasons = skipped_rules(result)
     skipped = [
         (tag("b", ", ".join(rules)), ": ", prose(shortened(one_line(reason), 600))) for reason, rules in reasons.items()
     ]

@@ -17,7 +17,9 @@ def summary(bundle: Bundle, output: str, name: str) -> str:
         blocks[0] += "\nWith no findings to go by, the largest program was chosen."
     if bundle.uncovered > 0:
         hidden = plural(bundle.uncovered, "finding")
-        blocks.append(paragraph(f"That includes {hidden} that your ignores or baseline hide: those are not passed on."))
+        blocks.append(
+            paragraph(f"The reader also sees {hidden} that you hide, since your ignores and baseline stay with you.")
+        )
     blocks += _on_redaction(bundle, bundle.redaction) if bundle.redaction else [_on_exposure(bundle)]
     lines = (f"    {one_line(command)}" for command in commands(name, bundle.instructions))
     blocks.append("\n".join(["Checked: anyone gets these findings with", *lines]))

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from typing import IO, TextIO
 
 from hlolint.engine.settings import UsageError
-from hlolint.workflows.running import hook
-from hlolint.workflows.running.folder import LOG, WITHOUT_HOOK
+from hlolint.workflows.running import LOG, hook
+from hlolint.workflows.running.folder import WITHOUT_HOOK
 
 _POLL_SECONDS = 0.2
 _LAST_OUTPUT_SECONDS = 2

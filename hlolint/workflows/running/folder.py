@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hlolint.engine.settings import UsageError
+from hlolint.workflows.running import LOG
 
-LOG = "command.output"
-"""Not `.log` or `.txt`, or HLO that the command prints would be linted as a module."""
 WITHOUT_HOOK = "process-other"
 """Shared by the processes that did not load the hook."""
 _MARKER = ".hlolint-run"
