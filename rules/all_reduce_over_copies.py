@@ -48,10 +48,8 @@ class AllReduceOverCopies(Rule):
     passing = (Example(_BEFORE, _AFTER.format("{{0,2},{1,3}}")),)
 
     def check(self, program: Program) -> Iterator[Finding]:
-        module = program.per_device
+        module = self.partitioned_module(program)
         if module is None:
-            if device_grid(program.first).partitions > 1:
-                self.skip("it needs the partitioned module, `after_optimizations`")
             return
         findings = list(self._check(program, module))
         if findings:

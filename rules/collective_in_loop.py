@@ -85,7 +85,7 @@ class CollectiveInLoop(Rule):
 
     def _check_loop(self, program: Program, loop: Instruction, inside: list[Collective]) -> Iterator[Finding]:
         from hlolint.analysis.dataflow import Value
-        from hlolint.analysis.invariance import invariance_in
+        from hlolint.analysis.waste.invariance import invariance_in
 
         trips, invariance = trip_count(loop), invariance_in(loop.callees[0])
         repeats = ((_ASSUMED_TRIPS if trips is None else trips) - 1) * runs_of(loop.computation).count

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from hlolint.api import Example, Finding, Instruction, Program, Rule, format_bytes, place
 
 if TYPE_CHECKING:
-    from hlolint.analysis.regathering import Regather
+    from hlolint.analysis.waste.regathering import Regather
 
 _MODULE = """
 HloModule spectrum, num_partitions=4
@@ -51,13 +51,13 @@ class GatherComputeSlice(Rule):
     def check(self, program: Program) -> Iterator[Finding]:
         module, least = self.partitioned_module(program), self.options["min_bytes"]
         if module and any(gather.shape.bytes >= least for gather in module.find("all-gather", "all-gather-start")):
-            from hlolint.analysis.regathering import regathers
+            from hlolint.analysis.waste.regathering import regathers
 
             yield from (self._report(program, found, found.op) for found in regathers(program, least) if found.op)
 
     def _report(self, program: Program, found: Regather, op: Instruction) -> Finding:
         from hlolint.analysis.frameworks import is_torch
-        from hlolint.analysis.regathering import INDEXING
+        from hlolint.analysis.waste.regathering import INDEXING
 
         size, name = format_bytes(found.whole.bytes), _name_of(op)
         related = [place(found.gathers[0], f"gathers {found.ways} shards into {size}", focus="shape")]

@@ -60,7 +60,7 @@ class HostSyncInLoop(Rule):
         )
         if not calls:
             return
-        from hlolint.analysis.repeats import repeats
+        from hlolint.analysis.waste.repeats import repeats
 
         seen = set()
         for call, (count, is_exact, loop) in zip(calls, repeats(calls), strict=True):

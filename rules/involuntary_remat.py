@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from hlolint.api import Example, Finding, Program, Rule, format_bytes, place
 
 if TYPE_CHECKING:
-    from hlolint.analysis.regathering import Regather
+    from hlolint.analysis.waste.regathering import Regather
 
 _MODULE = """
 HloModule reshard, num_partitions=8
@@ -54,13 +54,13 @@ class InvoluntaryRemat(Rule):
     def check(self, program: Program) -> Iterator[Finding]:
         module, least = self.partitioned_module(program), self.options["min_bytes"]
         if module and any(gather.shape.bytes >= least for gather in module.find("all-gather", "all-gather-start")):
-            from hlolint.analysis.regathering import regathers
+            from hlolint.analysis.waste.regathering import regathers
 
             yield from (self._report(program, found) for found in regathers(program, least) if found.op is None)
 
     def _report(self, program: Program, found: Regather) -> Finding:
         from hlolint.analysis.frameworks import is_torch
-        from hlolint.analysis.resharding import shardings_around
+        from hlolint.analysis.waste.resharding import shardings_around
 
         assert found.slice is not None
         old, new, between = shardings_around(program, found)

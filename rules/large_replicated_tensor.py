@@ -55,7 +55,7 @@ class LargeReplicatedTensor(Rule):
             return
         from hlolint.analysis.entry_buffers import arguments_of, with_share
         from hlolint.analysis.frameworks import is_torch
-        from hlolint.analysis.whole_values import whole_values
+        from hlolint.analysis.waste.whole_values import whole_values
 
         least, torch = self.options["min_bytes"], is_torch(program.first)
         has_large = any(parameter.shape.bytes >= least for parameter in program.last.entry.parameters)

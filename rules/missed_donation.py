@@ -106,7 +106,7 @@ class MissedDonation(Rule):
 def _undonated_state(program: Program) -> dict[Buffer, Instruction | None]:
     """Each argument that a result could replace, with the op that updates it, if any does."""
     from hlolint.analysis.entry_buffers import arguments_of, results_of
-    from hlolint.analysis.state_updates import descents
+    from hlolint.analysis.waste.state_updates import descents
 
     modules = program.first, program.last
     aliases = [alias for module in modules for alias in module.aliases]

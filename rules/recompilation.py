@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from hlolint.api import Example, Finding, Place, Program, Rule, place
 
 if TYPE_CHECKING:
-    from hlolint.analysis.recompiles import Change, Sketch
+    from hlolint.analysis.waste.recompiles import Change, Sketch
 
 _MODULE = """
 HloModule {name}
@@ -59,7 +59,7 @@ class Recompilation(Rule):
     passing = (_folder("jit_score", [16, 32, 64, 128, 256, 512]), _folder("jit_tanh", range(20, 26)))
 
     def summarize(self, program: Program) -> tuple[Sketch, Place] | None:
-        from hlolint.analysis.recompiles import sketch_of
+        from hlolint.analysis.waste.recompiles import sketch_of
 
         sketch = sketch_of(program)
         if (
@@ -74,7 +74,7 @@ class Recompilation(Rule):
         fewest = max(self.options["min_compilations"], 2)
         if len(summaries) < fewest:
             return
-        from hlolint.analysis.recompiles import families, needless_change
+        from hlolint.analysis.waste.recompiles import families, needless_change
 
         reported = set()  # each host has the same fault
         for positions in families([sketch for sketch, _ in summaries]):

@@ -7,24 +7,20 @@ from hlolint.api import Collective, Example, Finding, Instruction, Module, Progr
 from hlolint.units import plural
 
 if TYPE_CHECKING:
-    from hlolint.analysis.scans import Scan
+    from hlolint.analysis.scanning.scans import Scan
 
-_ADD = """
+_WINDOW = """
+HloModule running_sum, num_partitions=2
 add {
   a = f32[] parameter(0)
   b = f32[] parameter(1)
   ROOT sum = f32[] add(a, b)
-}"""
-_WINDOW = (
-    """
-HloModule running_sum, num_partitions=2%s
+}
 ENTRY main {
-  x = f32[8,64] parameter(0), sharding={devices=%%s<=[2]}
+  x = f32[8,64] parameter(0), sharding={devices=%s<=[2]}
   zero = f32[] constant(0)
-  ROOT y = f32[8,64] reduce-window(x, zero), window={%%s}, to_apply=add
+  ROOT y = f32[8,64] reduce-window(x, zero), window={%s}, to_apply=add
 }"""
-    % _ADD
-)  # noqa: UP031
 _RUNNING = "size=1x64 pad=0_0x63_0"
 
 
@@ -58,8 +54,8 @@ class ScanOverShardedAxis(Rule):
         has_candidates = "reduce-window" in opcodes or "scan" in opcodes or "pad" in opcodes or "while" in opcodes
         if not has_candidates or not (annotated(first) or first.shardy_meshes):
             return
-        from hlolint.analysis.scan_traffic import caused_by, summed_padding
-        from hlolint.analysis.scans import split_scans
+        from hlolint.analysis.scanning.scans import split_scans
+        from hlolint.analysis.scanning.traffic import caused_by, summed_padding
 
         taken: set[Instruction] = set()
         for scan in split_scans(first):
@@ -117,7 +113,7 @@ class ScanOverShardedAxis(Rule):
         traffic: list[Collective] | None = None,
         note: str = "",
     ) -> Finding:
-        from hlolint.analysis.scan_traffic import scan_source
+        from hlolint.analysis.scanning.traffic import scan_source
 
         split, shape, source = scan.split, scan.scanned.shape, scan_source(scan)
         over = f" over {', '.join(map(repr, split.axes))}" if split.axes else ""

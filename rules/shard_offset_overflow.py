@@ -44,6 +44,8 @@ class ShardOffsetOverflow(Rule):
         if not findings and program.last is not program.first and any(self._check(program, program.last)):
             earliest = program.first_stage_where(lambda module: any(self._check(program, module)), program.first)
             findings = list(self._check(program, earliest))
+        if not findings:
+            self.partitioned_module(program)
         yield from findings
 
     def _check(self, program: Program, module: Module) -> Iterator[Finding]:

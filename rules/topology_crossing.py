@@ -11,9 +11,9 @@ from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
 from hlolint.units import format_ids, plural
 
 if TYPE_CHECKING:
-    from hlolint.analysis.crossings import Crossings, Unserved
-    from hlolint.analysis.mesh_search import Improvement, Proposal
-    from hlolint.analysis.routing import Pattern
+    from hlolint.analysis.placement.crossings import Crossings, Unserved
+    from hlolint.analysis.placement.mesh_search import Improvement, Proposal
+    from hlolint.analysis.placement.routing import Pattern
     from hlolint.analysis.transfers import Transfer
     from hlolint.topology import Topology
 
@@ -77,7 +77,7 @@ class TopologyCrossing(Rule):
         if topology is None or topology.fabric is None:
             self.skip("the machine's wiring is unknown; name it with --topology, such as --topology dgx-h100:2")
             return
-        from hlolint.analysis.crossings import Crossings
+        from hlolint.analysis.placement.crossings import Crossings
         from hlolint.analysis.traffic import Traffic
 
         traffic = Traffic(program)
@@ -91,7 +91,7 @@ class TopologyCrossing(Rule):
         # What the partitioner adds could outweigh what was written by hand, and reverse the advice.
         elif traffic.is_complete and (improvement := crossings.improvement(self.options["min_bytes"])):
             yield self._slow(crossings, improvement)
-        elif not crossings.order_is_known and _order_matters(topology):
+        elif traffic.is_complete and not crossings.order_is_known and _order_matters(topology):
             self.skip(
                 "the dump has no device assignment, so devices were taken to be in order: add --xla_dump_hlo_as_proto"
             )
@@ -232,8 +232,8 @@ def _for_its_framework(crossings: Crossings, code: dict[str, str]) -> str:
 
 
 def _code(crossings: Crossings, proposal: Proposal) -> tuple[str, dict[str, Any]]:
-    from hlolint.analysis import mesh_code
     from hlolint.analysis.devices import device_grid
+    from hlolint.analysis.placement import mesh_code
 
     traffic, data = crossings.traffic, dict[str, Any]()
     if traffic.count <= _MOST_DEVICES_IN_DATA:
@@ -249,7 +249,7 @@ def _code(crossings: Crossings, proposal: Proposal) -> tuple[str, dict[str, Any]
 
 
 def _repair(crossings: Crossings) -> tuple[str, dict[str, Any]]:
-    from hlolint.analysis import mesh_code
+    from hlolint.analysis.placement import mesh_code
 
     search, mesh = crossings.search(), crossings.traffic.mesh
     if proposal := search.repair():

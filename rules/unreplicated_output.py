@@ -60,7 +60,9 @@ class UnreplicatedOutput(Rule):
         for claim in result_claims(module) if module.is_partitioned else region_claims(module):
             verdict = replication.compare(claim.value, claim.copies)
             if verdict == "undecided":
-                self.skip("it cannot be told whether an output is the same on all devices that should share it")
+                self.skip(
+                    "it cannot be told whether an output is the same on all devices that should share it; try `hlolint verify` at small shapes"
+                )
             elif verdict != "same" and verdict.presumed:
                 self.skip("a pmap's output with `out_axes=None` is right only if its arguments are copies of one value")
             elif verdict != "same":

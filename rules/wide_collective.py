@@ -79,7 +79,7 @@ class WideCollective(Rule):
         for gather in gathers:
             if gather.shape.bytes < self.options["min_bytes"]:
                 continue
-            from hlolint.analysis.narrowing import narrowing_casts
+            from hlolint.analysis.waste.narrowing import narrowing_casts
 
             wide = [
                 (shape, casts)

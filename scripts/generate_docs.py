@@ -26,9 +26,10 @@ INTRODUCTION = """\
 <!-- Generated from the rules by scripts/generate_docs.py. Edit the rule, not this file. -->
 
 An **error** means that the dump shows an abort, a hang or wrong values. A **warning** means that the program runs, but
-at a cost worth fixing, or breaks under a condition that the message names. A **note** is context. `hlolint explain
-RULE` prints a rule's section, and `sample_dumps/RULE/` has a real dump with the program that made it. Options are set in
-the [configuration](configuration.md).
+at a cost worth fixing, or breaks under a condition that the message names. A **note** is context.
+
+`hlolint explain RULE` prints a rule's section. `sample_dumps/RULE/` has a real dump, with the program that made it.
+Options are set in the [configuration](configuration.md).
 """
 
 

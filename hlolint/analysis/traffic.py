@@ -8,8 +8,8 @@ from typing import NamedTuple
 from hlolint.analysis.devices import annotated, device_grid
 from hlolint.analysis.loops import argument_of
 from hlolint.analysis.machine import device_count, device_order, machine_of
-from hlolint.analysis.mesh_axes import MeshAxes, find_mesh
-from hlolint.analysis.routing import Pattern, Router
+from hlolint.analysis.placement.mesh_axes import MeshAxes, find_mesh
+from hlolint.analysis.placement.routing import Pattern, Router
 from hlolint.analysis.sources import user_source
 from hlolint.analysis.transfers import Transfer, find_transfers
 from hlolint.dump import Program

@@ -8,7 +8,7 @@ from hlolint.analysis.collectives import collectives, ring_bytes
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.loops import Runs, runs_of
 from hlolint.analysis.machine import IDS_PER_SLICE
-from hlolint.analysis.routing import Pattern, Style, regular_factors
+from hlolint.analysis.placement.routing import Pattern, Style, regular_factors
 from hlolint.hlo import DeviceGroups, Instruction, Module
 from hlolint.hlo.groups import parse_id_lists, resolve_groups
 from hlolint.hlo.syntax import integers

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from hlolint.analysis.machine import device_order, machine_of
 from hlolint.analysis.memory.profile import MemoryProfile, memory_profile
-from hlolint.analysis.routing import Pattern
+from hlolint.analysis.placement.routing import Pattern
 from hlolint.analysis.traffic import Traffic, collective_table
 from hlolint.analysis.transfers import Transfer, find_transfers
 from hlolint.api import Finding, Place

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from hlolint.analysis.collectives import Collective, collectives
 from hlolint.analysis.dataflow import Value, handed_from, maker
-from hlolint.analysis.device_slices import keeps_elements, only_sliced, slice_formula
 from hlolint.analysis.loops import enclosing_loops
-from hlolint.analysis.whole_values import sameness
+from hlolint.analysis.waste.device_slices import keeps_elements, only_sliced, slice_formula
+from hlolint.analysis.waste.whole_values import sameness
 from hlolint.dump import Program
 from hlolint.hlo import Instruction, Shape
 

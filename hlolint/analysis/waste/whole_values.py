@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from hlolint.analysis.collectives import Collective
 from hlolint.analysis.dataflow import Search, Value, handed_from, maker
-from hlolint.analysis.device_slices import only_sliced
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.entry_buffers import HOST_MEMORY, arguments_of, results_of
-from hlolint.analysis.invariance import gives_new_data
+from hlolint.analysis.waste.device_slices import only_sliced
+from hlolint.analysis.waste.invariance import gives_new_data
 from hlolint.dump import Program
 from hlolint.hlo import Instruction, Module
 from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES

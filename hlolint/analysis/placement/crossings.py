@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from hlolint.analysis.machine import device_order
-from hlolint.analysis.mesh_search import Improvement, MeshSearch
-from hlolint.analysis.parallelism import Parallelism
-from hlolint.analysis.routing import Flow, Pattern, Router, device_groups
+from hlolint.analysis.placement.mesh_search import Improvement, MeshSearch
+from hlolint.analysis.placement.parallelism import Parallelism
+from hlolint.analysis.placement.routing import Flow, Pattern, Router, device_groups
 from hlolint.analysis.traffic import Traffic
 from hlolint.analysis.transfers import Transfer
 from hlolint.hlo import DeviceOrder

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hlolint.analysis.collectives import Collective, collectives
 from hlolint.analysis.loops import producer
-from hlolint.analysis.scans import Scan
+from hlolint.analysis.scanning.scans import Scan
 from hlolint.analysis.sources import user_source
 from hlolint.hlo import Instruction, Module, Source
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from hlolint.analysis.splits import CallPath, Split, call_paths, split_of, split_of_users
+from hlolint.analysis.scanning.splits import CallPath, Split, call_paths, split_of, split_of_users
 from hlolint.hlo import Instruction, Module
 
 _LARGEST_TREE = 20_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hlolint.analysis.devices import annotated, declared_sharding
 from hlolint.analysis.facts import fact
-from hlolint.analysis.regathering import Regather
+from hlolint.analysis.waste.regathering import Regather
 from hlolint.dump import Program
 from hlolint.hlo import Instruction, Mesh, Module, Shape, Sharding
 from hlolint.hlo.sharding import named_sharding

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 
 from hlolint.analysis.dataflow import Value, handed_from, inputs, is_loop_state, readers
-from hlolint.analysis.invariance import is_carried_unchanged
+from hlolint.analysis.waste.invariance import is_carried_unchanged
 from hlolint.hlo import Instruction
 from hlolint.hlo.opcodes import ELEMENTWISE
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from hlolint.analysis.dataflow import Value
-from hlolint.analysis.device_slices import device_formula
 from hlolint.analysis.loops import trip_count
+from hlolint.analysis.waste.device_slices import device_formula
 from hlolint.hlo import Computation, Instruction
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from math import prod
 
 from hlolint.analysis.loops import see_through
-from hlolint.analysis.routing import Pattern
+from hlolint.analysis.placement.routing import Pattern
 from hlolint.analysis.traffic import Traffic
 from hlolint.analysis.transfers import Transfer
 from hlolint.hlo import Instruction

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from hlolint.analysis.routing import Pattern, canonical
+from hlolint.analysis.placement.routing import Pattern, canonical
 from hlolint.hlo import Mesh, Module, Sharding
 from hlolint.hlo.devices import Factor
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from textwrap import wrap
 
-from hlolint.analysis.mesh_axes import MeshAxes
-from hlolint.analysis.mesh_search import Proposal
+from hlolint.analysis.placement.mesh_axes import MeshAxes
+from hlolint.analysis.placement.mesh_search import Proposal
 from hlolint.hlo import DeviceOrder
 from hlolint.topology import Topology
 from hlolint.topology.catalog import format_shape

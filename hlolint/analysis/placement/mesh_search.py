@@ -5,9 +5,9 @@ from itertools import combinations, islice
 from math import prod
 from typing import Literal, NamedTuple
 
-from hlolint.analysis.mesh_axes import MeshAxes
-from hlolint.analysis.mesh_layouts import Layout, layouts
-from hlolint.analysis.routing import Flow, Pattern, Router
+from hlolint.analysis.placement.mesh_axes import MeshAxes
+from hlolint.analysis.placement.mesh_layouts import Layout, layouts
+from hlolint.analysis.placement.routing import Flow, Pattern, Router
 from hlolint.hlo.devices import DeviceOrder
 from hlolint.topology.fabrics import Wiring
 from hlolint.topology.node_traffic import Load

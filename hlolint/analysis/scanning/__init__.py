@@ -1,0 +1,1 @@
+"""Scans along a split dimension: finding them, and what the partitioner makes of them."""

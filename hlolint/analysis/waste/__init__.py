@@ -1,0 +1,1 @@
+"""Work, traffic and memory that a program spends for nothing."""
