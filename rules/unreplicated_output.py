@@ -91,7 +91,7 @@ class UnreplicatedOutput(Rule):
             related=related if related[0].instruction != at.instruction else (),
             notes=[f"{cause}, and no collective makes up for that; the host sees only the first device's value"],
             help=f"return `lax.psum(value, {axis})` (or `pmean`, `pmax`){unnamed}, or add that axis to `out_specs` to keep each device's value",
-            cause=(at.source or at.op_name or at.instruction, axes or difference.pair),
+            cause=(at.source or at.op_name or at.instruction, maker.source, axes or difference.pair),
             involves=[claim.value[1]],
             data={"devices": [first, second], "output": claim.number or 0, "partial_sum": partial is not None},
         )

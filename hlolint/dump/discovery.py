@@ -14,6 +14,7 @@ from hlolint.dump.walking import ARCHIVE_SUFFIXES, Walker, is_archive
 from hlolint.hlo.framing import find_module
 
 _COMPILER_INPUTS = ("module.mlir", "compile_options.", "topology.")
+_MOST_IDS_APART = 64
 _SNIFFED_BYTES = 256 << 10
 _MAY_HOLD_HLO = re.compile(r"(^[^.]*|\.(txt|hlo|hlotxt|pb|log|out|md|bin|hlo_module|\d+))(\.gz)?$", re.IGNORECASE)
 
@@ -43,6 +44,19 @@ class Compilation:
     @property
     def files(self) -> list[DumpFile]:
         return [*self.texts.values(), *self.protos.values(), *self.side_files.values()]
+
+    def _has(self, *kinds: str) -> bool:
+        return any(stage.kind in kinds for stage in (*self.texts, *self.protos))
+
+    def continues_in(self, later: "Compilation") -> bool:
+        is_near = 0 < (later.module_id or 0) - (self.module_id or 0) <= _MOST_IDS_APART
+        return is_near and self._has("before") and not self._has("after", "spare") and not later._has("before")
+
+    def absorb(self, later: "Compilation") -> None:
+        steps = 1 + max(stage.step for stage in (*self.texts, *self.protos))  # each id counts its passes from 0
+        for ours, theirs in ((self.texts, later.texts), (self.protos, later.protos)):
+            ours.update({stage._replace(step=stage.step + steps): file for stage, file in theirs.items()})
+        self.side_files |= later.side_files
 
     @property
     def weight(self) -> int:
@@ -157,11 +171,25 @@ class _Sorter:
                 self._add_stage(file, name, name.stage)
         loose = [file for file, name in named if not (name and name.stage) and not self._add_side_file(file, name)]
         self._attach_subfolders()
-        found = [self._by_id[key][run] for key in sorted(self._by_id) for run in sorted(self._by_id[key])]
+        found = self._joined()
         for file in loose:
             if self._may_be_module(file):
                 found.append(Compilation(os.path.dirname(file.name)))
                 found[-1].texts[UNKNOWN_STAGE] = file
+        return found
+
+    def _joined(self) -> list[Compilation]:
+        """In order. The TPU compiler copies a module that has 64-bit values, and goes on under a new id."""
+        found = []
+        latest: dict[tuple[str, str], Compilation] = {}
+        for folder, module_id in sorted(self._by_id):
+            for (_, name), compilation in sorted(self._by_id[folder, module_id].items(), key=lambda run: run[0]):
+                begun = latest.get((folder, name))
+                if begun and begun.continues_in(compilation):
+                    begun.absorb(compilation)
+                else:
+                    latest[folder, name] = compilation
+                    found.append(compilation)
         return found
 
     def _add_stage(self, file: DumpFile, name: FileName, stage: StageName) -> None:

@@ -75,3 +75,10 @@ def test_what_an_earlier_run_left_is_no_unfinished_compilation(tmp_path):
     write(tmp_path, "0001.spmd.after_a.before_b", USUAL, age=3600)
     write(tmp_path, "cpu_after_optimizations", USUAL)
     assert report(tmp_path)["findings"] == []
+
+
+def test_a_tpu_compile_that_goes_on_under_a_new_id_is_one_program(tmp_path):
+    write(tmp_path, "before_optimizations", USUAL)
+    (tmp_path / "module_0003.jit_f.after_optimizations.txt").write_text(USUAL)
+    os.utime(tmp_path / "module_0003.jit_f.after_optimizations.txt", (2e9, 2e9))
+    assert stages(tmp_path) == [["before", "after"]]

@@ -108,8 +108,18 @@ def test_output_of_a_loop(body, first, expected, tmp_path):
     assert verdict(lint(tmp_path, "unreplicated-output", {BEFORE: loop(body, first=first)})) == expected
 
 
+def test_a_sum_in_the_last_trip_only_is_no_proof_of_a_difference(tmp_path):
+    body = """total = f32[4] all-reduce(a), $M, to_apply=add; last = pred[] compare(i, c3), direction=EQ
+        lasts = pred[4] broadcast(last), dimensions={}; a2 = f32[4] select(lasts, total, a); b2 = f32[4] sine(b)"""
+    assert verdict(lint(tmp_path, "unreplicated-output", {BEFORE: loop(body)})) == "skipped"
+
+
 SUMS = "a2 = f32[4] all-reduce(a), $M, to_apply=add; b2 = f32[4] sine(b)"
 LOCAL = "e = f32[] reduce({}, zero), dimensions={{0}}, to_apply=add; ROOT more = pred[] compare(e, zero), direction=GT"
+AT_LEAST_TWICE = (
+    "e = f32[] reduce({}, zero), dimensions={{0}}, to_apply=add; large = pred[] compare(e, zero), direction=GT;"
+    "early = pred[] compare(i, c2), direction=LT; ROOT more = pred[] or(early, large)"
+)
 
 
 @pytest.mark.parametrize(
@@ -127,8 +137,21 @@ LOCAL = "e = f32[] reduce({}, zero), dimensions={{0}}, to_apply=add; ROOT more =
         ("c0", LOCAL.format("b"), "error"),
         ("c0", LOCAL.format("a"), "error"),
         ("c0", "g = f32[4] all-reduce(b), $M, to_apply=add; " + LOCAL.format("g"), "clean"),
+        ("c0", AT_LEAST_TWICE.format("a"), "skipped"),
+        ("c0", AT_LEAST_TWICE.format("b"), "error"),
     ],
-    ids=["bound", "other axis", "late", "start", "equal ranges", "own data", "first trip", "agreed"],
+    ids=[
+        "bound",
+        "other axis",
+        "late",
+        "start",
+        "equal ranges",
+        "own data",
+        "first trip",
+        "agreed",
+        "masked trip",
+        "masked but own",
+    ],
 )
 def test_trip_count(start, test, expected, tmp_path):
     assert verdict(lint(tmp_path, "divergent-collective", {BEFORE: loop(SUMS, start, test)})) == expected
@@ -240,4 +263,4 @@ IDS = "starts = s32[8] broadcast(start), dimensions={}; local = s32[8] iota(), i
 )
 def test_offset(body, expected, tmp_path):
     text = module(f"x = f32[256] parameter(0); $INDICES; {body}")
-    assert verdict(lint(tmp_path, "shard-offset-overflow", {BEFORE: text})) == expected
+    assert verdict(lint(tmp_path, "shard-offset-overflow", {BEFORE: text, AFTER: text})) == expected

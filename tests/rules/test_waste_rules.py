@@ -180,6 +180,7 @@ def test_an_argument_on_the_host_takes_no_device_memory(lint):
         (0.01, "add(w, weights)", False),
         (2, "multiply(w, weights)", False),
         (1, "copy(w)", False),
+        (0.9, "subtract(w, f32[8192,8192] add(f32[8192,8192] multiply(product, weights), product))", True),
     ],
 )
 def test_updated_state_is_told_from_a_result_of_the_same_shape(lint, weight, result, is_state):

@@ -44,6 +44,7 @@ class Replication:
         self.flow = flow_of(module)
         self.indices = indices_of(module)
         self._before = before
+        self._in_any_trip = in_any_trip
         self._solver = Solver(module, before, in_any_trip=in_any_trip)
         self._origins: dict[DeviceGroups, dict[Value, Value]] = {}
         self._scoped: dict[DeviceGroups, Solver] = {}
@@ -62,7 +63,23 @@ class Replication:
         pair = differing_pair(spread.must, groups, among)
         if pair is None or spread.may.at(pair[0]) == spread.may.at(pair[1]):
             return "undecided" if differing_pair(spread.may, groups, among) else "same"
+        if self._in_any_trip and self._is_masked_in_first_trip(value, groups):
+            return self._once_settled.compare(value, groups, among)
         return Difference(pair, spread.must, self._culprit(self._origin(value, groups)), self._presumed(value, groups))
+
+    @cached_property
+    def _once_settled(self) -> "Replication":
+        return Replication(self.module, self._before)
+
+    def _is_masked_in_first_trip(self, value: Value, groups: DeviceGroups) -> bool:
+        """As in `(i < 2) | (error > limit)`, where it does not matter that the first `error` is each device's own."""
+        for found in _reach([value], lambda later: self._differing_reads(later, groups)):
+            deciding = {"or": 1, "and": 0}.get(found[1].opcode)
+            for operand in self.flow.operands(found) if deciding is not None else ():
+                known = self.indices.of(operand)
+                if known and known.loop and known.tables[0].is_uniform and known.tables[0].values[0] == deciding:
+                    return True
+        return False
 
     def _differing_reads(self, value: Value, groups: DeviceGroups) -> list[Value]:
         spreads = self._solver.spreads

@@ -199,7 +199,9 @@ class Transfer:
         is_whole = shape_of(self._flow.behind(selector, _SPLATS)).size == 1
         if test.may.is_uniform:
             if is_whole:
-                return either(spreads, value)
+                # Without data, the loop's trips pick the option, and the one that counts may be the one that agrees.
+                is_free = test.has_data or all(spread.must == spreads[0].must for spread in spreads)
+                return either(spreads, value) if is_free else unproved(either(spreads, value))
             return side_by_side([unproved(s) if s.is_patchy and not test.has_data else s for s in spreads], value)
         result = combined([test, *spreads], value)
         if not test.has_data and test.must.is_uniform:  # it may never pick the option that differs

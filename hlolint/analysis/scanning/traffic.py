@@ -54,7 +54,11 @@ def caused_by(scan: Scan, module: Module, taken: set[Instruction]) -> list[Colle
         own = [collective for collective in gathers if collective in named]
         # With one element a shard, the window is served like a halo.
         halos = [c for c in free if c.kind == "collective-permute" and _is_like_scanned(c, scan)]
-        return own[:1] or named or gathers[:1] or halos[: scan.length == scan.split.shards]
+        # The TPU compiler rewrites some windows before it partitions them, and loses their shape and their line.
+        whole = scan.scanned.shape.size
+        rewritten = (c for c in free if c.kind == "all-gather" and c.instruction.shape.size == whole)
+        found = own[:1] or named or gathers[:1] or halos[: scan.length == scan.split.shards]
+        return found or [collective for collective in rewritten if not user_source(collective.instruction)][:1]
     if named:
         return named
     kinds = ("collective-permute", "all-reduce", "all-gather", "all-to-all")

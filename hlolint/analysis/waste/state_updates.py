@@ -77,17 +77,21 @@ def _is_step(old: Value, change: Value, *, is_subtracted: bool) -> bool:
     """`w - rate * g`, `w + gradient` or `decay * m + g`, as against `x + layer(x)` or `x + bias`."""
     if maker(change).instruction.opcode in ("broadcast", "constant"):
         return False
-    for step in _factors(change):
+    for step in _factors(change, through_sums=is_subtracted):  # `w - (decay * m + g)`
         # Older JAX does not mark the backward pass, but no layer subtracts a matrix product from its input.
         if _BACKWARD_PASS in step.instruction.op_name or (is_subtracted and step.instruction.opcode in _GRADIENTS):
             return True
         for weight in _weights(step):
             if weight is None or weight < _LARGEST_STEP or (is_subtracted and weight != 1):
                 return True
-    return any(weight is None or _DECAYS[0] < weight < _DECAYS[1] for weight in _weights(maker(old)))
+    return _decays(maker(old))
 
 
-def _factors(product: Value) -> Iterator[Value]:
+def _decays(product: Value) -> bool:
+    return any(weight is None or _DECAYS[0] < weight < _DECAYS[1] for weight in _weights(product))
+
+
+def _factors(product: Value, *, through_sums: bool) -> Iterator[Value]:
     """The ops that make up a product, and the first ops behind them."""
     queue = [maker(product)]
     for value in islice(queue, _NEARBY):
@@ -95,6 +99,12 @@ def _factors(product: Value) -> Iterator[Value]:
         opcode = value.instruction.opcode
         if opcode in _SCALINGS or opcode in _REFORMS or opcode in ("negate", "all-reduce", "reduce-scatter"):
             queue += map(maker, value.operands)
+        elif opcode == "add" and through_sums and value is queue[0]:
+            queue += (
+                term
+                for term in map(maker, value.operands)
+                if _BACKWARD_PASS in term.instruction.op_name or _decays(term)
+            )
 
 
 def _weights(product: Value) -> Iterator[float | None]:
