@@ -6,9 +6,9 @@ Every float is held as a float64, so that precision is a choice of the arithmeti
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +20,8 @@ Value: TypeAlias = Any
 """An array, a tuple of values, or None for a token."""
 
 _NAMES = {"pred": "bool", "bf16": "bfloat16", "c64": "complex64", "c128": "complex128"}
+_IN_NUMPY = ("pred", "f16", "f32", "f64", "c64", "c128", *(f"{sign}{8 << n}" for sign in "su" for n in range(4)))
+_BFLOAT16_LIMITS = 2.0**-7, 2.0**-126, (2 - 2.0**-7) * 2.0**127
 _PREFIXES = {"s": "int", "u": "uint", "f": "float"}
 
 
@@ -29,10 +31,13 @@ def native_dtype(element_type: str) -> np.dtype[Any]:
     name = _NAMES.get(element_type) or _PREFIXES.get(element_type[0], "?") + element_type[1:]
     if "e" in element_type and name.startswith("float"):
         name = f"{name[:6]}_{name[6:]}"
-    try:
-        return np.dtype(getattr(ml_dtypes, name, name))
-    except TypeError:
-        raise unsupported(f"the element type `{element_type[:20]}`") from None
+    if element_type in _IN_NUMPY:
+        return np.dtype(name)
+    import ml_dtypes  # it can take a second to load, so the common types do without it
+
+    if not isinstance(getattr(ml_dtypes, name, None), type):
+        raise unsupported(f"the element type `{element_type[:20]}`")
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def is_float(element_type: str) -> bool:
@@ -42,7 +47,7 @@ def is_float(element_type: str) -> bool:
 
 @cache
 def held_dtype(element_type: str) -> np.dtype[Any]:
-    native = native_dtype(element_type)
+    native = native_dtype("f32" if element_type == "bf16" else element_type)
     if is_float(element_type):
         return np.dtype(np.complex128 if element_type[0] == "c" else np.float64)
     return native if native.kind in "biu" else np.dtype(np.int8 if element_type[0] == "s" else np.uint8)
@@ -51,7 +56,9 @@ def held_dtype(element_type: str) -> np.dtype[Any]:
 @cache
 def float_limits(element_type: str) -> tuple[float, float, float]:
     """(the spacing of numbers near 1, the smallest normal number, the largest number)."""
-    info = ml_dtypes.finfo(native_dtype(element_type))  # type: ignore[no-untyped-call]
+    if element_type == "bf16":
+        return _BFLOAT16_LIMITS
+    info: Any = (np if element_type in _IN_NUMPY else import_module("ml_dtypes")).finfo(native_dtype(element_type))
     return float(info.eps), float(info.smallest_normal), float(info.max)
 
 
@@ -62,7 +69,12 @@ def integer_range(shape: Shape) -> tuple[int, int]:
 
 def rounded(array: Array, element_type: str) -> Array:
     """To the nearest values that the type has."""
-    return array.astype(native_dtype(element_type)).astype(held_dtype(element_type))
+    if element_type != "bf16":
+        return array.astype(native_dtype(element_type)).astype(held_dtype(element_type))
+    bits = array.astype(np.float32).view(np.uint32)
+    to_even = (bits >> np.uint32(16)) & np.uint32(1)
+    nearest = ((bits + np.uint32(0x7FFF) + to_even) & np.uint32(0xFFFF0000)).view(np.float32)
+    return np.where(np.isnan(array), array, nearest.astype(np.float64))
 
 
 def wrapped(array: Array, shape: Shape) -> Array:

@@ -2,10 +2,12 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from hlolint.interpret.errors import CannotRun
+from hlolint.interpret.values import float_limits, rounded
 from tests.interpret.programs import ALL, evaluate
 
 ROWS = [[1.0, 2.0], [3.0, 4.0]]
@@ -95,6 +97,15 @@ def test_library_products(target, config):
     assert result.tolist() == [[[0, 12], [5, 26]]]
 
 
+def test_rounding_to_bfloat16_matches_ml_dtypes():
+    bits = np.random.default_rng(0).integers(0, 2**32, 100_000).astype(np.uint32)
+    with np.errstate(all="ignore"):
+        values = np.concatenate([bits, bits & np.uint32(0xFFFF8000)]).view(np.float32).astype(np.float64)  # and ties
+        np.testing.assert_array_equal(rounded(values, "bf16"), values.astype(ml_dtypes.bfloat16).astype(np.float64))
+    info = ml_dtypes.finfo(ml_dtypes.bfloat16)
+    assert float_limits("bf16") == (float(info.eps), float(info.smallest_normal), float(info.max))
+
+
 def test_calls_nest_without_recursion():
     helpers = "c0 {\n ROOT p = f32[2] parameter(0)\n}\n" + "".join(
         f"c{n + 1} {{\n p = f32[2] parameter(0)\n q = f32[2] call(p), to_apply=c{n}\n ROOT r = f32[2] negate(q)\n}}\n"
@@ -106,7 +117,15 @@ def test_calls_nest_without_recursion():
 
 
 @pytest.mark.parametrize(
-    "op", ["f32[3] negate(a)", "f32[2] negate(a, a)", "f32[2] dot(a)", "f32[2] transpose(a), dimensions={4}"]
+    "op",
+    [
+        "f32[3] negate(a)",
+        "f32[2] negate(a, a)",
+        "f32[2] dot(a)",
+        "f32[2] dot(a, a)",
+        "f32[2] pad(a, a), padding=0_99999999999",
+        "f32[2] transpose(a), dimensions={4}",
+    ],
 )
 def test_an_op_that_makes_no_sense_is_refused(op):
     with pytest.raises(CannotRun, match="does not know this form"):

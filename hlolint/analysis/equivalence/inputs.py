@@ -12,7 +12,7 @@ from hlolint.interpret.values import Array, float_limits, held_dtype, integer_ra
 
 _STYLES = ("whole", "fraction", "ramp", "positive", "small", "negative")
 _ROUNDS_IN_RANGE = 12
-_ROUNDS_BEYOND = 8
+_ROUNDS_BEYOND = 16
 _MOST_BOUNDS = 32
 _LEAST_SPAN = 9
 """Values reach at least this far on both sides of zero, so that they straddle the usual small thresholds."""

@@ -43,6 +43,10 @@ def _widened(instruction: Instruction, *operands: Array) -> list[Array]:
 def _dot(_machine: Machine, instruction: Instruction, left: Array, right: Array) -> Array:
     batch = instruction.integers("lhs_batch_dims"), instruction.integers("rhs_batch_dims")
     contracting = instruction.integers("lhs_contracting_dims"), instruction.integers("rhs_contracting_dims")
+    summed = prod(left.shape[axis + 1] for axis in contracting[0])
+    shared = prod(left.shape[axis + 1] for axis in batch[0])
+    if left[0].size * right[0].size != instruction.shape.size * shared * summed**2:
+        raise ValueError("the result would not be of the size that memory was estimated for")
     left, right = _widened(instruction, left, right)
     return contract(left, right, batch, contracting)
 

@@ -154,6 +154,11 @@ def padded(x: Array, value: Array, padding: Sequence[tuple[int, int, int]]) -> A
 
 @op("pad")
 def _pad(_machine: Machine, instruction: Instruction, x: Array, value: Array) -> Array:
+    for size, wanted, (low, high, interior) in zip(
+        x.shape[1:], instruction.shape.dims, instruction.padding, strict=True
+    ):
+        if low + high + size + max(size - 1, 0) * interior != wanted:
+            raise ValueError("the result would not be of the size that memory was estimated for")
     return padded(x, value, instruction.padding)
 
 

@@ -116,8 +116,7 @@ def selected_positions(machine: Machine, instruction: Instruction, x: Array) -> 
     positions = positions.reshape(1, -1, prod(d.size for d in window))
     flat = x.reshape(len(x), -1)
     best = np.full((len(x), positions.shape[1]), -1)
-    order = machine.arithmetic.order(positions.shape[2])
-    for offset in range(positions.shape[2]) if order is None else order:
+    for offset in range(positions.shape[2]):  # XLA promises this order, so ties are not left open
         rival = positions[..., offset]
         [stays] = machine.apply(instruction.callees[0], np.take_along_axis(flat, best, 1), flat[:, rival[0]])
         best = np.where((rival >= 0) & ((best < 0) | ~stays), rival, best)
