@@ -25,6 +25,9 @@ ENTRY main {{
   ROOT loss = f32[] custom-call(total), custom_call_target="SPMDShardToFullShape", sharding={{replicated}}
 }}"""
 
+_LARGEST_FINAL_MODULE = 10_000
+"""Instructions. Manual regions no longer show there, so all of it would have to be analysed."""
+
 
 class UnreplicatedOutput(Rule):
     """A value that is declared replicated differs between devices.
@@ -47,6 +50,9 @@ class UnreplicatedOutput(Rule):
         module = program.first
         if module.is_partitioned:
             if device_grid(module).partitions == 1:
+                return
+            if module.instruction_count > _LARGEST_FINAL_MODULE:
+                self.skip("a large final module is checked through its input: lint the whole dump folder")
                 return
             if module.placement.output_sharding is None:
                 self.skip("it needs `before_optimizations`, or the final module's proto (--xla_dump_hlo_as_proto)")

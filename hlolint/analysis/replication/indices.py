@@ -270,10 +270,13 @@ def _pick(elements: Table, dims: Sequence[int], starts: Sequence[Table]) -> Tabl
     """One element for each device. As in XLA, a start that is out of range is clamped."""
     if not all(isinstance(start.values[0], int) for start in starts):
         return None
-    if len(dims) == 1 and isinstance(elements.values, range) and len(elements.values) == dims[0]:
+    if elements.is_uniform:
+        return elements
+    if len(dims) == 1 and len(elements.values) == dims[0]:
         (start,) = starts
-        if start.digits and start.values == range(len(start.values)) and len(start.values) <= dims[0]:
-            return Table(start.digits, elements.values[: len(start.values)])
+        if start.digits and start.values == range(count := len(start.values)):  # a row for each id, as is usual
+            rows, beyond = elements.values[:count], count - dims[0]
+            return Table(start.digits, [*rows, *[rows[-1]] * beyond] if beyond > 0 else rows)
 
     def element(*index: int) -> object:
         place = 0
