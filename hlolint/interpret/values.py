@@ -35,9 +35,10 @@ def native_dtype(element_type: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # it can take a second to load, so the common types do without it
 
-    if not isinstance(getattr(ml_dtypes, name, None), type):
+    scalar = getattr(ml_dtypes, name, None)
+    if not isinstance(scalar, type):
         raise unsupported(f"the element type `{element_type[:20]}`")
-    return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(scalar)
 
 
 def is_float(element_type: str) -> bool:
