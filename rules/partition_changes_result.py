@@ -51,7 +51,8 @@ _BREACHES = {
     ),
 }
 """(label, the rule, help) for each rule of XLA's that a program can break."""
-_DUMP_PASSES = "to find the pass that broke it, dump with --xla_dump_hlo_pass_re='.*'"
+_DUMP_PASSES = "to find the pass that broke it, dump with --xla_dump_hlo_pass_re="
+_IN_REACH_WORK, _IN_REACH_BYTES = 100 * 10**9, 16 << 20
 _SHOWN = 8
 _IN_DATA = 64
 
@@ -108,7 +109,7 @@ class PartitionChangesResult(Rule):
     passing = (_sum(8),)
 
     def check(self, program: Program) -> Iterator[Finding]:
-        if device_grid(program.first).partitions == 1:
+        if device_grid(program.first).partitions == 1 or not self.partitioned_module(program):
             return
         from hlolint.analysis.equivalence import Limits, check_program
 
@@ -117,7 +118,10 @@ class PartitionChangesResult(Rule):
         if verdict.difference:
             yield self.report(program, verdict.difference)
         elif verdict.needs:
-            self.skip(f"{verdict.reason}; try `hlolint verify`, or dump the program at small shapes")
+            # The work is only a lower bound, so the inputs' size has a say too.
+            input_bytes = sum(parameter.shape.bytes for parameter in program.first.entry.parameters)
+            is_near = verdict.needs.work <= _IN_REACH_WORK and input_bytes <= _IN_REACH_BYTES
+            self.skip(f"{verdict.reason}; " + ("try `hlolint verify`" if is_near else "dump it at small shapes"))
         elif verdict.status == "not-checked":
             self.skip("; ".join(filter(None, (verdict.reason, verdict.remedy))))
         elif verdict.reason:
@@ -175,9 +179,9 @@ class PartitionChangesResult(Rule):
             if broken.name:
                 yield f"the pass `{broken.name}` broke it"
             else:
-                yield f"it is right in {broken.last_right} and wrong in {broken.first_wrong}; {_DUMP_PASSES}"
+                yield f"it is right in {broken.last_right} and wrong in {broken.first_wrong}; {_DUMP_PASSES}'.*'"
         elif not difference.breach:
-            yield _DUMP_PASSES
+            yield f"{_DUMP_PASSES}spmd"
 
     def _help(self, difference: "Difference") -> str:
         if difference.breach:
