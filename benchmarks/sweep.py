@@ -1,6 +1,6 @@
 """Compares hlolint's verdicts with real runs, on generated sharded programs.
 
-    python benchmarks/sweep.py /tmp/sweep --python PYTHON_WITH_JAX --programs 400
+    python benchmarks/sweep.py FOLDER --python PYTHON_WITH_JAX --programs 400
 
 Each program is run sharded and on one device. Where hlolint finds a difference that those runs did not, its
 counterexample is replayed in XLA, and it is a false accusation unless XLA shows it too. A second call reuses the runs.

@@ -48,7 +48,9 @@ class CollectiveTupleSharding(Rule):
         Example(_MODULE.format(_SHARDED, ", sharding={{replicated}, {replicated}}")),
         Example(_MODULE.format(_SHARDED, _SHARDED)),
         Example(_MODULE.format("", "")),
-        Example(_MODULE.format(_SHARDED, "").replace("all-reduce", "all-gather").replace("to_apply=add", "dimensions={0}")),
+        Example(
+            _MODULE.format(_SHARDED, "").replace("all-reduce", "all-gather").replace("to_apply=add", "dimensions={0}")
+        ),
     )
 
     def check(self, program: Program) -> Iterator[Finding]:

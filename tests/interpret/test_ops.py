@@ -1,4 +1,4 @@
-"""Ops that XLA's CPU backend cannot run or never makes, against values worked out by hand."""
+"""Ops that XLA's CPU backend cannot run or never makes, against values worked out independently."""
 
 import json
 
