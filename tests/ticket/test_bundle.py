@@ -210,7 +210,7 @@ def test_what_the_project_hides_is_left_out_or_owned_up_to():
     own_dump(operation("sort", 3), number=2, name="jit_other")
     run = bundle("dump", *OWN)
     assert dump_files() == ["module_0001.jit_step.cpu_after_optimizations.txt"]
-    assert "includes 1 finding that your ignores" in run.out
+    assert "also sees 1 finding that you hide" in run.out
 
 
 def test_with_a_baseline_it_holds_the_new_findings():
