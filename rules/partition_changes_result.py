@@ -53,6 +53,7 @@ _BREACHES = {
 """(label, the rule, help) for each rule of XLA's that a program can break."""
 _DUMP_PASSES = "to find the pass that broke it, dump with --xla_dump_hlo_pass_re="
 _IN_REACH_WORK, _IN_REACH_BYTES = 100 * 10**9, 16 << 20
+_LEAST_WORK_A_PROGRAM = 10_000_000
 _SHOWN = 8
 _IN_DATA = 64
 
@@ -111,10 +112,14 @@ class PartitionChangesResult(Rule):
     def check(self, program: Program) -> Iterator[Finding]:
         if device_grid(program.first).partitions == 1 or not self.partitioned_module(program):
             return
+        budget, memory = int(self.options["budget"]), int(self.options["memory"])
+        covered = max(budget // _LEAST_WORK_A_PROGRAM, 1)
+        if program.run_size.larger >= covered:
+            self.skip(f"the budget covers only the {covered:,} largest programs of a run; try `hlolint verify`")
+            return
         from hlolint.analysis.equivalence import Limits, check_program
 
-        budget, memory = int(self.options["budget"]), int(self.options["memory"])
-        verdict = check_program(program, Limits(budget, memory, programs=program.run_size.compilations))
+        verdict = check_program(program, Limits(budget, memory, programs=min(program.run_size.compilations, covered)))
         if verdict.difference:
             yield self.report(program, verdict.difference)
         elif verdict.needs:

@@ -24,6 +24,8 @@ class RunSize(NamedTuple):
 
     compilations: int = 1
     hosts: int = 1
+    larger: int = 0
+    """How many of the compilations have larger files than this one. Of equals, the earlier counts as larger."""
 
 
 class Compilation:
@@ -104,8 +106,8 @@ def discover(inputs: Iterable[str | DumpFile]) -> Iterator[Inventory]:
                 inventory.empty.append(name)
         inventory.compilations += _Sorter(inventory, is_whole=False).sort(named)
         size = RunSize(len(inventory.compilations), len({compilation.host for compilation in inventory.compilations}))
-        for compilation in inventory.compilations:
-            compilation.run_size = size
+        for rank, compilation in enumerate(sorted(inventory.compilations, key=lambda one: -one.weight)):
+            compilation.run_size = size._replace(larger=rank)
         yield inventory
 
 

@@ -311,3 +311,13 @@ def test_programs_of_one_run_share_the_budget(tmp_path):
     for number in range(1, 100):
         write(tmp_path, body, body, number=number)
     assert "too large" in report(tmp_path, "--select", RULE, "-j1")["skipped"][0]["reason"]
+
+
+def test_a_run_of_very_many_programs_checks_the_largest_and_skips_the_rest(tmp_path):
+    body = f"x = f32[8] parameter(0), {WHOLE}; y = f32[8] negate(x), {WHOLE}"
+    for number in range(101):
+        write(tmp_path, body, body, number=number)
+    write(tmp_path, body, body.replace("y =", "a_longer_name =").replace("negate", "abs"), number=101)
+    result = report(tmp_path, "--select", RULE, "-j1")
+    assert [finding["rule"] for finding in result["findings"]] == [RULE]
+    assert "100 largest programs" in result["skipped"][0]["reason"]

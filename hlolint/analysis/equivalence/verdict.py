@@ -4,8 +4,6 @@ from typing import Any, Literal, NamedTuple
 
 from hlolint.hlo import Instruction, Module
 
-_MOST_SHARES = 200
-"""The smallest share costs about as much as linting a small program does."""
 
 Number = bool | int | float | complex
 
@@ -21,7 +19,7 @@ class Limits(NamedTuple):
     @property
     def for_trials(self) -> int:
         """The rest is kept for confirming a difference and explaining it, which few programs need."""
-        return self.work // min(max(self.programs, 3), _MOST_SHARES)
+        return self.work // max(self.programs, 3)
 
 
 class Input(NamedTuple):

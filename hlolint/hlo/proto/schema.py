@@ -33,9 +33,12 @@ class Schema:
             message = file.message_type.add(name=name)
             for declaration in fields.split(","):
                 self._declare(message, *declaration.split())
-        self._pool = descriptor_pool.DescriptorPool()
-        self._pool.Add(file)
-        self._classes: dict[str, Any] = {}
+        pool = descriptor_pool.DescriptorPool()
+        pool.Add(file)
+        # All are kept: protobuf 4 crashes if the collector takes the class of a submessage.
+        self._classes: dict[str, Any] = {
+            name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"hlolint.{name}")) for name in messages
+        }
 
     @staticmethod
     def _declare(message: descriptor_pb2.DescriptorProto, number: str, declaration: str) -> None:
@@ -51,9 +54,6 @@ class Schema:
             message.oneof_decl.add(name=f"has_{name}")
 
     def parse(self, message: str, data: bytes) -> Any:
-        if message not in self._classes:
-            descriptor = self._pool.FindMessageTypeByName(f"hlolint.{message}")
-            self._classes[message] = message_factory.GetMessageClass(descriptor)
         try:
             return self._classes[message].FromString(data)
         except (DecodeError, UnicodeDecodeError):
