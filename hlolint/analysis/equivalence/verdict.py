@@ -4,7 +4,6 @@ from typing import Any, Literal, NamedTuple
 
 from hlolint.hlo import Instruction, Module
 
-
 Number = bool | int | float | complex
 
 
