@@ -56,7 +56,7 @@ class SourceFiles:
                 self._lines[path] = []
         return self._lines[path]
 
-    def _with_text(self, spot: Place) -> Place:
+    def with_text(self, spot: Place) -> Place:
         if not spot.source:
             return spot
         key = spot.source.file, os.path.dirname(spot.file)
@@ -69,7 +69,7 @@ class SourceFiles:
         return spot._replace(source_path=path, source_text=self.lines(path)[spot.source.line - 1])
 
     def annotate(self, finding: Finding) -> Finding:
-        return finding._replace(at=self._with_text(finding.at), related=tuple(map(self._with_text, finding.related)))
+        return finding._replace(at=self.with_text(finding.at), related=tuple(map(self.with_text, finding.related)))
 
 
 def _shortened(path: str) -> str:

@@ -11,7 +11,7 @@ from hlolint.analysis.placement.routing import Pattern
 from hlolint.analysis.traffic import Traffic, collective_table
 from hlolint.analysis.transfers import Transfer, find_transfers
 from hlolint.api import Finding, Place
-from hlolint.dump import DumpFile, Program, discover, open_programs
+from hlolint.dump import Compilation, DumpFile, Program, discover, open_programs
 from hlolint.dump.files import DumpError
 from hlolint.dump.memory_files import total_at_most
 from hlolint.engine.linting import topology_of
@@ -40,10 +40,7 @@ def build(result: Result, inputs: Sequence[str | DumpFile], settings: Settings, 
         for index, compilation in enumerate(sorted(inventory.compilations, key=lambda one: -one.weight)):
             if index:
                 gc.collect(0)  # the IR has cycles, and automatic collection may be off
-            with gatherer.guarded(compilation.files[0].basename):
-                for program in open_programs(compilation):
-                    if isinstance(program, Program):  # what cannot be read is among the result's errors already
-                        gatherer.take(program)
+            gatherer.take(compilation)
     sources = SourceFiles(settings.source_roots)
     paths = {spot.source_path for finding in result.findings for spot in (finding.at, *finding.related)}
     return page.render(result, gatherer.details({path: sources.lines(path) for path in paths if path}), command)
@@ -65,7 +62,7 @@ class _Gatherer:
             self._gaps[f"at most the first {_MOST_GRAPHS} findings have figures"] = None
 
     @contextmanager
-    def guarded(self, what: str) -> Iterator[None]:
+    def _guarded(self, what: str) -> Iterator[None]:
         """A figure that cannot be drawn must not cost the report."""
         try:
             yield
@@ -74,16 +71,22 @@ class _Gatherer:
         except Exception as error:
             self._gaps[f"{what}: hlolint failed, which is a bug: {describe(error)}"] = None
 
-    def take(self, program: Program) -> None:
+    def take(self, compilation: Compilation) -> None:
+        with self._guarded(compilation.files[0].basename):
+            for program in open_programs(compilation):
+                if isinstance(program, Program):  # what cannot be read is among the result's errors already
+                    self._take_program(program)
+
+    def _take_program(self, program: Program) -> None:
         opened = _Opened(program, self._topology)
         for file in sorted({program.last.file, *(file.name for stage in program.stages for file in stage.files)}):
             for index, finding in self._findings.get(file, ()):
-                with self.guarded(f"the figures of a `{finding.rule}` finding"):
+                with self._guarded(f"the figures of a `{finding.rule}` finding"):
                     if index not in self._surroundings and (around := opened.surroundings(finding)):
                         self._surroundings[index] = around
-        with self.guarded(f"the collectives of `{program.name}`"):
+        with self._guarded(f"the collectives of `{program.name}`"):
             self._take_traffic(opened)
-        with self.guarded(f"the memory of `{program.name}`"):
+        with self._guarded(f"the memory of `{program.name}`"):
             self._take_memory(opened)
 
     def _take_traffic(self, opened: "_Opened") -> None:

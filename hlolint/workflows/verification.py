@@ -12,14 +12,12 @@ from hlolint.dump import Problem, Program, discover, open_programs
 from hlolint.dump.files import DumpError
 from hlolint.dump.stage import problem_of
 from hlolint.engine.fingerprints import with_fingerprints
-from hlolint.engine.linting import input_problems
+from hlolint.engine.linting import Progress, input_problems
 from hlolint.engine.registry import describe, load_rules
 from hlolint.engine.settings import UsageError
 from hlolint.engine.source_files import SourceFiles
 from hlolint.hlo import HloError
 from hlolint.report.verify_report import Check, Verification
-
-Progress = Callable[[int, int, str], None]
 
 
 class Job(NamedTuple):

@@ -3,16 +3,15 @@
 import gc
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.memory.profile import MemoryProfile, memory_profile
 from hlolint.analysis.traffic import CollectiveTable, collective_table
-from hlolint.dump import Compilation, DumpFile, Problem, Program, discover, open_programs
-from hlolint.dump.files import DumpError
-from hlolint.dump.stage import problem_of
-from hlolint.hlo import HloError
+from hlolint.dump import Compilation, DumpFile, Problem, Program, discover
+from hlolint.workflows.reading import for_each_program
 
 
 class Snapshot(NamedTuple):
@@ -51,18 +50,6 @@ def _snapshot(program: Program, compilation: Compilation) -> Snapshot:
     )
 
 
-def _programs(compilation: Compilation) -> Iterator[Snapshot | Problem]:
-    try:
-        for program in open_programs(compilation):
-            if isinstance(program, Problem):
-                yield program
-            else:
-                yield _snapshot(program, compilation)
-                yield from program.problems
-    except (HloError, DumpError) as error:
-        yield problem_of(error, compilation.files[0].name)
-
-
 def take_snapshots(inputs: Sequence[str | DumpFile]) -> tuple[list[Snapshot], list[Problem]]:
     """What every host compiles alike counts once, so that figures stay those of one device."""
     snapshots: dict[Hashable, Snapshot] = {}
@@ -70,7 +57,7 @@ def take_snapshots(inputs: Sequence[str | DumpFile]) -> tuple[list[Snapshot], li
     problems = []
     with discover(inputs) as inventory:
         for compilation in inventory.compilations:
-            for found in _programs(compilation):
+            for found in for_each_program(compilation, partial(_snapshot, compilation=compilation)):
                 if isinstance(found, Problem):
                     problems.append(found)
                     continue
