@@ -21,3 +21,7 @@ def format_ids(ids: Sequence[int], most: int = 16) -> str:
     if len(ids) <= most:
         return ",".join(map(str, ids))
     return ",".join([*map(str, ids[: most - 2]), "...", str(ids[-1])])
+
+
+def cut_to(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: max(width - 3, 1)] + "..."

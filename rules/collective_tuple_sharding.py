@@ -1,11 +1,11 @@
 from collections import deque
 from collections.abc import Iterator
 
-from hlolint.analysis.devices import annotated, device_grid
+from hlolint.analysis.devices import annotated, device_grid, has_shardy_marks
 from hlolint.analysis.frameworks import is_torch
 from hlolint.analysis.shardings import leaf_misfit, tuple_misfit
 from hlolint.api import Example, Finding, Instruction, Module, Program, Rule, place
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 
 _MODULE = """
 HloModule gradients, num_partitions=2
@@ -60,7 +60,7 @@ class CollectiveTupleSharding(Rule):
         will_propagate = not program.finished and not program.last.is_partitioned and _is_for_gspmd(module)
         if not will_propagate and not any(i.opcode != "parameter" for i in annotated(module)):
             return
-        for collective in module.find(*COLLECTIVES, *COLLECTIVE_STARTS):
+        for collective in module.find(*COLLECTIVES_AND_STARTS):
             if collective.sharding:
                 yield from self._check_annotation(collective)
             elif will_propagate and collective.shape.is_tuple and collective.opcode in _COPY_OPERAND_SHARDING:
@@ -103,11 +103,7 @@ def _is_for_gspmd(module: Module) -> bool:
     if not annotated(module) or (grid.is_declared and grid.partitions == 1):
         return False
     is_named = any(leaf.mesh for i in annotated(module)[:20] if i.sharding for leaf in i.sharding.leaves)
-    return (
-        not is_named
-        and not module.shardy_meshes
-        and not any(c.target.startswith("xla.sdy.") for c in module.find("custom-call"))
-    )
+    return not is_named and not has_shardy_marks(module)
 
 
 def _sharded_origin(collective: Instruction) -> Instruction | None:

@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 from hlolint.analysis.generation import has_strict_channel_check
 from hlolint.api import Example, Finding, Instruction, Module, Program, Rule, place
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 
 _MODULE = """
 HloModule step, num_partitions=2
@@ -103,7 +103,7 @@ def _advice(first: Instruction, *, is_from_partitioner: bool) -> str:
 
 def _clashes(module: Module, is_strict: bool) -> list[_Clash]:
     channels: dict[int, list[Instruction]] = {}
-    for instruction in module.find(*_TRANSFERS, *(COLLECTIVES | COLLECTIVE_STARTS if is_strict else ())):
+    for instruction in module.find(*_TRANSFERS, *(COLLECTIVES_AND_STARTS if is_strict else ())):
         if channel := instruction.channel_id:
             channels.setdefault(channel, []).append(instruction)
     found = (_clash(channel, users, is_strict) for channel, users in channels.items() if len(users) > 1)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hlolint.analysis.devices import annotated, device_grid
 from hlolint.analysis.shardings import leaf_misfit, tuple_misfit
 from hlolint.api import Example, Finding, Instruction, Module, Program, Rule, place
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 
 _MODULE = """
 HloModule scale, num_partitions=4
@@ -106,9 +106,7 @@ def _misfit(instruction: Instruction, partitions: int | None) -> str | None:
     if sharding is None or shape.element_type == "unknown":
         return None
     misfit = tuple_misfit(sharding, shape)
-    if instruction.opcode in COLLECTIVES | COLLECTIVE_STARTS and (
-        misfit or shape.is_tuple != (sharding.kind == "tuple")
-    ):
+    if instruction.opcode in COLLECTIVES_AND_STARTS and (misfit or shape.is_tuple != (sharding.kind == "tuple")):
         return None  # that is collective-tuple-sharding's
     if misfit:
         return misfit

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from hlolint.analysis.frameworks import is_torch
 from hlolint.analysis.machine import device_count, machine_of
 from hlolint.api import Example, Finding, Place, Program, Rule, format_bytes, place
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 from hlolint.units import format_ids, plural
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class TopologyCrossing(Rule):
         if device_count(program) == 1:
             return
         topology = machine_of(program, self.context.topology)
-        if program.per_device and not program.last.find(*COLLECTIVES, *COLLECTIVE_STARTS, "send"):
+        if program.per_device and not program.last.find(*COLLECTIVES_AND_STARTS, "send"):
             return
         if topology is None or topology.fabric is None:
             self.skip("the machine's wiring is unknown; name it with --topology, such as --topology dgx-h100:2")

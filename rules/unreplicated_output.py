@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING
 
 from hlolint.analysis.devices import device_grid
 from hlolint.api import Example, Finding, Program, Rule, place
+from hlolint.hlo.opcodes import JOINS
 
 if TYPE_CHECKING:
     from hlolint.analysis.replication.claims import Claim
     from hlolint.analysis.replication.questions import Difference, Replication
 
-_JOINS = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
 _MODULE = """
 HloModule loss, num_partitions=4
 add {{
@@ -57,7 +57,7 @@ class UnreplicatedOutput(Rule):
             if module.placement.output_sharding is None:
                 self.skip("it needs `before_optimizations`, or the final module's proto (--xla_dump_hlo_as_proto)")
                 return
-        elif not any(call.target in _JOINS for call in module.find("custom-call")):
+        elif not any(call.target in JOINS for call in module.find("custom-call")):
             return
         from hlolint.analysis.replication.claims import region_claims, result_claims
         from hlolint.analysis.replication.questions import Replication

@@ -9,7 +9,7 @@ from hlolint.analysis.facts import fact
 from hlolint.analysis.loops import Runs, runs_of
 from hlolint.hlo import DeviceGroups, Instruction, Module
 from hlolint.hlo.groups import GroupMode, resolve_groups
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 from hlolint.hlo.syntax import integers
 
 _resolve = lru_cache(maxsize=256)(resolve_groups)
@@ -86,7 +86,7 @@ def ring_bytes(kind: str, operand_bytes: int, group_size: int) -> int:
 @fact
 def collectives(module: Module) -> list[Collective]:
     """In the module's order. A start and its done count once, and so do the steps of a TPU's async collective."""
-    found = module.find(*COLLECTIVES, *COLLECTIVE_STARTS)
+    found = module.find(*COLLECTIVES_AND_STARTS)
     repeats = _later_steps(module, found) if found else set()
     return [Collective(instruction) for instruction in found if instruction not in repeats]
 

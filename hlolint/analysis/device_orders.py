@@ -22,9 +22,7 @@ def order_clash(module: Module) -> OrderClash | None:
     carriers = annotated(module)
     if len({mesh.order for mesh in module.shardy_meshes.values() if mesh.axes}) > 1:
         carriers = [*module.with_attribute("frontend_attributes"), *carriers]
-    elif all("<=" in text or "devices=" not in text for text in _spellings(carriers)) and not any(
-        "device_ids" in text for text in _spellings(carriers)
-    ):
+    elif all(("<=" in text or "devices=" not in text) and "device_ids" not in text for text in _spellings(carriers)):
         return None  # only 0..n-1 and its transposes
     users: dict[Sharding, Instruction] = {}
     for instruction in carriers:

@@ -7,7 +7,7 @@ from hlolint.analysis.facts import fact
 from hlolint.hlo import Instruction, Module, Sharding
 from hlolint.hlo.errors import check_device_count
 from hlolint.hlo.groups import GroupMode
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 
 _MAY_USE_GLOBAL_IDS = ("all-reduce", "all-gather", "reduce-scatter", "collective-reduce")
 
@@ -37,6 +37,10 @@ def annotated(module: Module) -> list[Instruction]:
     return module.with_attribute("sharding")
 
 
+def has_shardy_marks(module: Module) -> bool:
+    return bool(module.shardy_meshes) or any(call.target.startswith("xla.sdy.") for call in module.find("custom-call"))
+
+
 def declared_sharding(instruction: Instruction) -> Sharding | None:
     """The sharding of its result, from Shardy's attributes (which name the axes) or from `sharding=`."""
     key = "xla.sdy.out_shardings" if instruction.target == "xla.sdy.LocalToGlobalShape" else "xla.sdy.sharding"
@@ -51,7 +55,7 @@ def device_grid(module: Module) -> DeviceGrid:
     replicas, partitions = module.declared_count("replica_count"), module.declared_count("num_partitions")
     if partitions is None and replicas is None:
         # Text leaves out a count of 1, but older XLA and many saved modules leave out any count.
-        if not annotated(module) and not module.find(*COLLECTIVES, *COLLECTIVE_STARTS) and not module.shardy_meshes:
+        if not annotated(module) and not module.find(*COLLECTIVES_AND_STARTS) and not module.shardy_meshes:
             return DeviceGrid(1, 1, is_declared=False)
         assignment = module.placement.device_assignment
         if assignment is None:
@@ -72,7 +76,7 @@ def device_grid(module: Module) -> DeviceGrid:
 def _infer_grid(module: Module, replicas: int = 1) -> DeviceGrid:
     spans: dict[str, int] = {}
     seen = set()
-    for collective in module.find(*COLLECTIVES, *COLLECTIVE_STARTS):
+    for collective in module.find(*COLLECTIVES_AND_STARTS):
         is_permute = collective.opcode.startswith("collective-permute")
         mode = group_mode(collective)
         spelling = mode, collective.attribute("source_target_pairs" if is_permute else "replica_groups")

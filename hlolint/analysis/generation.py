@@ -2,6 +2,7 @@
 
 import re
 
+from hlolint.analysis.devices import has_shardy_marks
 from hlolint.dump import Program
 from hlolint.hlo import Module
 
@@ -9,9 +10,7 @@ from hlolint.hlo import Module
 def has_strict_channel_check(program: Program) -> bool:
     """Whether its verifier rejects ops of different kinds on one channel, as that of jax 0.5.0 and earlier does."""
     module = program.first
-    if program.finished or module.is_scheduled or module.shardy_meshes or program.side_file("debug_options"):
-        return False
-    if any(call.target.startswith("xla.sdy.") for call in module.find("custom-call")):
+    if program.finished or module.is_scheduled or has_shardy_marks(module) or program.side_file("debug_options"):
         return False
     if module.format == "proto":
         # Such a proto may also be from the next few releases, so it takes a compile that really stopped.

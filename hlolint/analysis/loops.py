@@ -17,14 +17,6 @@ class Runs(NamedTuple):
     """False if a loop around it has an unknown trip count, which is then counted as one."""
 
 
-class LoopCounter(NamedTuple):
-    position: int
-    """In the loop's state."""
-    start: int
-    step: int
-    trips: int
-
-
 def see_through(value: Instruction) -> Instruction:
     """The instruction behind copies, casts, tuples and the parameters of calls that have one caller."""
     while True:
@@ -74,7 +66,7 @@ def _state_index(value: Instruction, computation: Computation) -> int | None:
     return value.tuple_index if state.opcode == "parameter" and state.computation is computation else None
 
 
-def loop_counter(loop: Instruction) -> LoopCounter | None:
+def _counted_trips(loop: Instruction) -> int | None:
     """For a loop that counts from one constant to another."""
     if len(loop.callees) != 2 or len(loop.operands) != 1:
         return None
@@ -108,7 +100,7 @@ def loop_counter(loop: Instruction) -> LoopCounter | None:
     if direction not in (("LT", "LE") if step > 0 else ("GT", "GE")):
         return None
     distance = (limit - start) * (1 if step > 0 else -1) + (direction in ("LE", "GE"))
-    return LoopCounter(index, start, step, max(-(-distance // abs(step)), 0))
+    return max(-(-distance // abs(step)), 0)
 
 
 @fact
@@ -120,8 +112,7 @@ def trip_count(loop: Instruction) -> int | None:
     counts = _trip_counts(loop.module)
     if loop not in counts:
         known = re.search(r"known_trip_count\W+n\W+(\d{1,18})", loop.attribute("backend_config") or "")
-        counter = None if known else loop_counter(loop)
-        counts[loop] = int(known[1]) if known else counter.trips if counter else None
+        counts[loop] = int(known[1]) if known else _counted_trips(loop)
     return counts[loop]
 
 

@@ -9,7 +9,8 @@ _ENTRY_NAME_FIELD = 0x12
 _NAME = re.compile(rb"[^\x00-\x1f]+")
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int] | None:
+def varint_at(data: bytes, position: int) -> tuple[int, int] | None:
+    """Its value and its end, or None if it is cut short."""
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << (7 * index)
@@ -21,7 +22,7 @@ def _varint(data: bytes, position: int) -> tuple[int, int] | None:
 def _descend(data: bytes, start: int, end: int | None) -> tuple[int, int | None] | None:
     """A snapshot has an HloProto in field 1, that has the module there, and the module has its name there."""
     for _ in range(3):
-        length = _varint(data, start + 1) if data[start : start + 1] == bytes([_FIELD_1]) else None
+        length = varint_at(data, start + 1) if data[start : start + 1] == bytes([_FIELD_1]) else None
         if length is None:
             return None
         inner, inner_end = length[1], length[1] + length[0]
@@ -34,7 +35,7 @@ def _descend(data: bytes, start: int, end: int | None) -> tuple[int, int | None]
 def find_module(head: bytes) -> tuple[int, int | None] | None:
     """The span of the HloModuleProto in a file that starts with `head`. No end means the whole file."""
     # An unoptimized snapshot starts with the length of its first message.
-    prefix = _varint(head, 0)
+    prefix = varint_at(head, 0)
     return _descend(head, 0, None) or (_descend(head, prefix[1], prefix[1] + prefix[0]) if prefix else None)
 
 

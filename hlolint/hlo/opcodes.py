@@ -1,16 +1,17 @@
-"""Families of opcodes. An opcode in none of them is carried along as it is."""
+"""Families of opcodes and of custom-call targets. An opcode in none of them is carried along as it is."""
 
 
 def _family(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-GROUP_COLLECTIVES = _family(
-    "all-reduce all-gather reduce-scatter all-to-all ragged-all-to-all collective-broadcast collective-reduce"
+COLLECTIVES = _family(
+    """all-reduce all-gather reduce-scatter all-to-all ragged-all-to-all collective-broadcast collective-reduce
+    collective-permute"""
 )
-COLLECTIVES = GROUP_COLLECTIVES | {"collective-permute"}
 COLLECTIVE_STARTS = _family("all-reduce-start all-gather-start collective-permute-start")
 """Starts that are opcodes of their own. Every other async op is an `async-start` around a computation."""
+COLLECTIVES_AND_STARTS = COLLECTIVES | COLLECTIVE_STARTS
 COLLECTIVE_DONES = _family("all-reduce-done all-gather-done collective-permute-done")
 TRANSFERS = _family("send send-done recv recv-done")
 
@@ -28,3 +29,8 @@ WITHOUT_CALLEES = ELEMENTWISE | _family(
 )
 CONTROL_FLOW = _family("call fusion while conditional async-start")
 """Ops whose callees run as part of the program. Other callees, such as a reducer, work on single elements."""
+
+CUTS = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
+"""Custom calls that enter a manual region."""
+JOINS = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
+"""Custom calls that leave one."""

@@ -27,7 +27,6 @@ class Sharding:
     mesh: Mesh | None = None
     axes: tuple[tuple[AxisRef, ...], ...] = ()
     """The mesh axes of each dimension, major first."""
-    manual_axes: tuple[AxisRef, ...] = ()
     problem: str | None = None
     """Why no shape could have this sharding. `order` is then None."""
 
@@ -109,7 +108,7 @@ def named_sharding(
     }
     subgroups = tuple((kind, size) for kind, size in sizes.items() if size > 1)
     order = mesh.order.pick([*(axis.factor for axis in used), *copies])
-    return Sharding("tiled", tiles, subgroups, order, mesh=mesh, axes=tuple(axes), manual_axes=manual)
+    return Sharding("tiled", tiles, subgroups, order, mesh=mesh, axes=tuple(axes))
 
 
 def _maximal(mesh: Mesh) -> Sharding:

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 from hlolint.analysis.loops import trip_count
 from hlolint.hlo import Computation, Instruction, Module, Shape
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES, CONTROL_FLOW
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS, CONTROL_FLOW, CUTS, JOINS
 from hlolint.interpret.errors import OverBudget, unsupported
 from hlolint.interpret.structure import (
-    CUTS,
-    JOINS,
     is_hollow,
     joins,
     live_instructions,
@@ -27,7 +25,7 @@ STEP = 6_000
 _ELEMENT_BYTES = 8
 _DEEPEST_REDUCERS = 8
 _FREE = frozenset({"parameter", "tuple", "get-tuple-element", "constant", "opt-barrier", *CONTROL_FLOW})
-_PER_DEVICE = COLLECTIVES | COLLECTIVE_STARTS | {"dynamic-update-slice", "custom-call"}
+_PER_DEVICE = COLLECTIVES_AND_STARTS | {"dynamic-update-slice", "custom-call"}
 _WEIGHTS = {
     **dict.fromkeys(("exponential", "log", "tanh", "logistic", "rsqrt", "sqrt", "divide", "select", "clamp"), 8),
     **dict.fromkeys(("exponential-minus-one", "log-plus-one", "sine", "cosine", "tan", "gather", "remainder"), 20),

@@ -2,10 +2,8 @@
 
 from hlolint.analysis.facts import fact
 from hlolint.hlo import Computation, Instruction, Module
+from hlolint.hlo.opcodes import JOINS
 
-CUTS = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
-"""Custom calls that enter a manual region."""
-JOINS = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
 CONSTRAINTS = ("Sharding", "xla.sdy.FuncResultSharding")
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
 

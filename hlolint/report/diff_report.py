@@ -17,7 +17,7 @@ from hlolint.report.json_report import finding_object
 from hlolint.report.memory_report import Locate, buffer_object, describe
 from hlolint.report.terminal import finding_lines, problem_lines, wrapped
 from hlolint.report.words import location, one_line, source_location
-from hlolint.units import format_bytes, plural
+from hlolint.units import cut_to, format_bytes, plural
 
 VERSION = 1
 _MOST_ROWS = 10
@@ -109,7 +109,8 @@ class _ProgramLayout:
             said = f"The bytes on the wire ({_STAGE_NAMES[program.stage]}) {program.wire.describe()}:"
             yield from wrapped(Text("  "), said, self.width)
             yield from self._collectives()
-        if program.memory and (program.memory.change or _notable_buffers(program)):
+        # The peak of the same total can fall on another moment, and then has other buffers, which are no news.
+        if program.memory and program.memory.change:
             buffers = _notable_buffers(program)
             yield from wrapped(
                 Text("  "), f"The peak memory {program.memory.describe()}{':' if buffers else '.'}", self.width
@@ -136,8 +137,7 @@ class _ProgramLayout:
         where = f", {'was at' if is_old else 'at'} {source_location(spot)}" if source else ""
         yield from wrapped(Text.assemble(head), what + where, self.width)
         if code := one_line(spot.source_text or "").strip():
-            room = self.width - len(head)
-            yield Text(" " * len(head) + (code if len(code) <= room else code[: room - 3] + "..."), "dim")
+            yield Text(" " * len(head) + cut_to(code, self.width - len(head)), "dim")
 
     @staticmethod
     def _rest(growths: list[int]) -> Iterator[Text]:
@@ -154,9 +154,6 @@ def _told(change: CollectiveChange) -> str:
 
 
 def _notable_buffers(program: ProgramChange) -> list[BufferChange]:
-    """The peak of the same total can fall on another moment, and then has other buffers, which are no news."""
-    if not (program.memory and program.memory.change and program.buffers):
-        return []
     return [change for change in program.buffers if abs(change.growth) >= _SMALL * abs(program.buffers[0].growth)]
 
 

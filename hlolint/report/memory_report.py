@@ -13,7 +13,7 @@ from hlolint.dump import Problem
 from hlolint.hlo import Source
 from hlolint.report.terminal import problem_lines, wrapped
 from hlolint.report.words import one_line, source_location
-from hlolint.units import format_bytes, plural
+from hlolint.units import cut_to, format_bytes, plural
 
 VERSION = 1
 CPU_CAVEAT = (
@@ -101,10 +101,6 @@ def _share(part: int, whole: int) -> str:
     return "<1%" if 0 < percent < 1 else f"{percent:.0f}%"
 
 
-def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else text[: max(room - 3, 1)] + "..."
-
-
 def _heading(profile: MemoryProfile, width: int) -> Iterator[Text]:
     memory, style = profile.device_memory, "bold"
     needs = f"{one_line(profile.module)} needs {format_bytes(profile.total)} on each device"
@@ -146,7 +142,7 @@ def _group_lines(group: Group, profile: MemoryProfile, locate: Locate, width: in
         return
     code, room = one_line(spot.source_text or "").strip(), width - len(head) - len(label) - 2
     yield Text.assemble(
-        (head, "bold"), (label, "bold blue"), ("  " + _cut(code, room) if code and room > 15 else "", "dim")
+        (head, "bold"), (label, "bold blue"), ("  " + cut_to(code, room) if code and room > 15 else "", "dim")
     )
     alike: dict[Buffer, list[Buffer]] = {}
     for buffer in group.buffers:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hlolint.analysis.devices import device_grid
+from hlolint.analysis.devices import device_grid, has_shardy_marks
 from hlolint.analysis.equivalence import Difference
 from hlolint.dump import Program
 from hlolint.engine.atomic import replacing, write_atomically
@@ -48,13 +48,11 @@ def save(program: Program, difference: Difference, folder: str, taken: Container
     name = "replay_" + re.sub(r"\W", "_", program.name, flags=re.ASCII)[:80]
     stems = (os.path.join(folder, name + f"_{number}" * (number > 1)) for number in count(1))
     stem = next(stem for stem in stems if f"{stem}.py" not in taken)
-    targets = {call.target for call in before.find("custom-call")}
     about = {
         "version": VERSION,
         "replicas": grid.replicas,
         "partitions": grid.partitions,
-        "shardy": bool(before.shardy_meshes)
-        or any(target.startswith("xla.sdy") for target in targets)
+        "shardy": has_shardy_marks(before)
         or any(
             i.sharding and i.sharding.leaves and i.sharding.leaves[0].mesh for i in before.with_attribute("sharding")
         ),

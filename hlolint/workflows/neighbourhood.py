@@ -6,7 +6,7 @@ from hlolint.analysis.loops import argument_of
 from hlolint.analysis.sources import user_source
 from hlolint.hlo import Instruction
 from hlolint.hlo.excerpt import Excerpt
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES, ELEMENTWISE
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS, ELEMENTWISE
 from hlolint.report.html.model import Graph, Node
 from hlolint.units import plural
 
@@ -73,7 +73,7 @@ def graph_around(culprit: Instruction, related: Collection[Instruction]) -> Grap
 
 
 def _node(instruction: Instruction, role: str | None, chosen: Collection[Instruction]) -> Node:
-    is_collective = instruction.opcode in COLLECTIVES or instruction.opcode in COLLECTIVE_STARTS
+    is_collective = instruction.opcode in COLLECTIVES_AND_STARTS
     excerpt = Excerpt.of(instruction)
     return Node(
         instruction.name,

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from hlolint.analysis.devices import annotated, declared_sharding
 from hlolint.dump import Program
 from hlolint.hlo import Instruction, Module, Shape, Sharding
+from hlolint.hlo.opcodes import CUTS
 from hlolint.interpret.errors import CannotRun, unsupported
 from hlolint.interpret.ops.manual import in_shardings
-from hlolint.interpret.structure import CONSTRAINTS, CUTS
+from hlolint.interpret.structure import CONSTRAINTS
 from hlolint.interpret.tiles import tile_number
 
 DUMP_PROTOS = "dump with --xla_dump_hlo_as_text --xla_dump_hlo_as_proto"

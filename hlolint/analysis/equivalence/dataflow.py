@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from hlolint.hlo import Instruction, Module
-from hlolint.interpret.structure import CUTS, JOINS
+from hlolint.hlo.opcodes import CUTS, JOINS
 
 Path = tuple[int, ...]
 Node = tuple[Instruction, Path]

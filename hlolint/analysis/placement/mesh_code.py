@@ -70,9 +70,7 @@ def resized_torch_code(shape: Sequence[int]) -> str:
 
 
 def device_list(proposal: Proposal) -> DeviceOrder:
-    """The machine's device for each position of the program."""
-    devices, order = proposal.devices, proposal.layout.order
-    return order if devices[-1] < len(devices) else DeviceOrder(ids=[devices[rank] for rank in order.ids])
+    return proposal.layout.on(proposal.devices)
 
 
 def _jax_devices(devices: Sequence[int], topology: Topology) -> str:

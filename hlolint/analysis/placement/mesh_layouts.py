@@ -22,6 +22,10 @@ class Layout(NamedTuple):
     axis_order: tuple[int, ...] | None = None
     """Set if the layout is just the mesh's axes in this order, over the devices in their own order."""
 
+    def on(self, devices: Sequence[int]) -> DeviceOrder:
+        """The machine's device for each position of the program. `devices` are in rising order."""
+        return self.order if devices[-1] < len(devices) else DeviceOrder(ids=[devices[rank] for rank in self.order.ids])
+
 
 def layouts(topology: Topology, sizes: Sequence[int], heaviest_first: Sequence[int]) -> Iterator[Layout]:
     count = prod(sizes)

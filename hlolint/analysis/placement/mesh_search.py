@@ -149,9 +149,7 @@ class MeshSearch:
         return sorted(range(len(weights)), key=lambda axis: (-weights[axis], -axis))
 
     def _try(self, layout: Layout, devices: Sequence[int]) -> Proposal | None:
-        order = layout.order
-        if devices[-1] >= len(devices):
-            order = DeviceOrder(ids=[devices[rank] for rank in order.ids])
+        order = layout.on(devices)
         if any(self.router.gap(flow.pattern, order) for flow in self.flows):
             return None
         return Proposal(layout, devices, self.outcome(order))

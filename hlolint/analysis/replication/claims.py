@@ -7,6 +7,7 @@ from hlolint.analysis.devices import device_grid
 from hlolint.analysis.replication import regions
 from hlolint.analysis.replication.flow import Value, flow_of
 from hlolint.hlo import DeviceGroups, Instruction, Module, Sharding
+from hlolint.hlo.opcodes import JOINS
 
 
 class Claim(NamedTuple):
@@ -23,7 +24,7 @@ def region_claims(module: Module) -> Iterator[Claim]:
     """The outputs of manual regions that some manual axis does not split."""
     flow, grid = flow_of(module), device_grid(module)
     for call in module.find("custom-call"):
-        if call.target not in regions.JOINS:
+        if call.target not in JOINS:
             continue
         for frame in flow.frames_of(call.computation):
             for path, shape in call.shape.indexed_leaves():

@@ -10,9 +10,10 @@ from hlolint.analysis.facts import fact
 from hlolint.analysis.loops import trip_count
 from hlolint.analysis.replication.arithmetic import COMPARISONS, OPERATIONS, as_type, evaluate, integer_range
 from hlolint.analysis.replication.flow import Frame, Value, flow_of, is_whole_loop, loop_of, shape_of
-from hlolint.analysis.replication.regions import CUTS, JOINS, border_of, crossing_operand, tile_numbers
+from hlolint.analysis.replication.regions import border_of, crossing_operand, tile_numbers
 from hlolint.analysis.replication.tables import ALIKE, Table, classes, combine, coordinate, join, uniform
 from hlolint.hlo import Instruction, Module
+from hlolint.hlo.opcodes import CUTS, JOINS
 
 _SAMPLED_TRIPS = 8
 _MOST_ELEMENTS = 1 << 17

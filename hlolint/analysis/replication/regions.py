@@ -23,9 +23,8 @@ from hlolint.analysis.replication.tables import (
 from hlolint.hlo import DeviceGroups, Instruction, Mesh, Module, Shape, Sharding
 from hlolint.hlo.devices import AxisRef, DeviceOrder, Factor, unused_factors
 from hlolint.hlo.groups import resolve_groups
+from hlolint.hlo.opcodes import CUTS
 
-CUTS = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
-JOINS = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
 _SHARDY_BODY = "xla.sdy.manual_computation_body"  # the name by which Shardy itself finds its regions
 
 

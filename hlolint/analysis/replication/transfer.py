@@ -27,7 +27,7 @@ from hlolint.analysis.replication.tables import (
     rank_labels,
 )
 from hlolint.hlo import DeviceGroups, Module
-from hlolint.hlo.opcodes import COLLECTIVES, ELEMENTWISE
+from hlolint.hlo.opcodes import COLLECTIVES, CUTS, ELEMENTWISE, JOINS
 
 Steps = Generator[Value, Spread, Spread]
 """Yields each value that it needs, and is sent what is known of it."""
@@ -83,7 +83,7 @@ class Transfer:
             return (yield from self._conditional(value))
         if opcode.removesuffix("-start") in COLLECTIVES:
             return (yield from self._collective(value))
-        if opcode == "custom-call" and instruction.target in (*regions.CUTS, *regions.JOINS):
+        if opcode == "custom-call" and instruction.target in (*CUTS, *JOINS):
             return (yield from self._border(value))
         operands = self._flow.operands(value)
         if not operands or opcode in _HAS_OTHER_SOURCES or any(shape_of(operand).is_tuple for operand in operands):
@@ -104,7 +104,7 @@ class Transfer:
         if border is None or pieces is None or operand is None:
             return self.unknown
         source = self._flow.producer((value[0], operand, ()))
-        if value[1].target in regions.JOINS:
+        if value[1].target in JOINS:
             inner = yield source
             is_varied = inner.is_varied and (pieces.is_uniform or not inner.must.is_uniform)
             may, must = pool(inner.may, border.manual, tuple), pool(inner.must, border.manual)

@@ -3,9 +3,10 @@
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.facts import fact
 from hlolint.analysis.replication.questions import Difference
-from hlolint.analysis.replication.regions import CUTS, JOINS, axes_within
+from hlolint.analysis.replication.regions import axes_within
 from hlolint.analysis.replication.tables import Table, group_of
 from hlolint.hlo import DeviceGroups, Instruction, Mesh, Module
+from hlolint.hlo.opcodes import CUTS, JOINS
 from hlolint.units import format_ids
 
 

@@ -7,13 +7,13 @@ from hlolint.analysis.collectives import Collective
 from hlolint.analysis.dataflow import Search, Value, handed_from, maker
 from hlolint.analysis.devices import device_grid
 from hlolint.analysis.entry_buffers import HOST_MEMORY, arguments_of, results_of
+from hlolint.analysis.facts import fact
 from hlolint.analysis.waste.device_slices import only_sliced
 from hlolint.analysis.waste.invariance import gives_new_data
 from hlolint.dump import Program
 from hlolint.hlo import Instruction, Module
-from hlolint.hlo.opcodes import COLLECTIVE_STARTS, COLLECTIVES
+from hlolint.hlo.opcodes import COLLECTIVES_AND_STARTS
 
-_EXCHANGES = COLLECTIVES | COLLECTIVE_STARTS
 _EQUALIZING = ("all-gather", "all-reduce")
 _HOLD_NOTHING_NEW = frozenset(
     ("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "while", "conditional", "call", "opt-barrier")
@@ -33,7 +33,7 @@ def sameness(program: Program, *, among_all: bool) -> Search:
         opcode = instruction.opcode
         if opcode == "parameter" and instruction.computation is module.entry:
             return (instruction.parameter_number, value.path) in whole
-        if opcode in _EXCHANGES:
+        if opcode in COLLECTIVES_AND_STARTS:
             return opcode.startswith(_EQUALIZING) and (
                 not among_all or Collective(instruction).groups.size >= partitions
             )
@@ -80,7 +80,7 @@ def whole_values(program: Program, least_bytes: float) -> Iterator[WholeValue]:
 def _brings_data(value: Value, module: Module) -> bool:
     instruction = value.instruction
     is_argument = instruction.opcode == "parameter" and instruction.computation is module.entry
-    return is_argument or instruction.opcode in _EXCHANGES
+    return is_argument or instruction.opcode in COLLECTIVES_AND_STARTS
 
 
 def _large_arrays(module: Module, least_bytes: float, *, is_fused: bool) -> Iterator[Value]:
@@ -115,7 +115,7 @@ def _origin(made: Value, origins: dict[Value, Value | None]) -> Value | None:
             found = origins[value]
         elif instruction.opcode.startswith("all-reduce"):
             found = None if only_sliced(value) else value
-        elif instruction.opcode in _EXCHANGES or instruction.opcode == "constant":
+        elif instruction.opcode in COLLECTIVES_AND_STARTS or instruction.opcode == "constant":
             found = None
         elif (handed := handed_from(value)) is None and instruction.opcode == "parameter":
             found = value
@@ -132,8 +132,9 @@ def _origin(made: Value, origins: dict[Value, Value | None]) -> Value | None:
 def _has_global_twin(program: Program, made: Value) -> bool:
     """Whether an array had this size before partitioning. If not, it is a shard that happens to repeat."""
     before = program.before
-    if before is None:
-        return True
-    if _has_global_twin not in before.facts:
-        before.facts[_has_global_twin] = {instruction.shape.size for instruction in before.instructions()}
-    return made.shape.size in before.facts[_has_global_twin]
+    return before is None or made.shape.size in _sizes(before)
+
+
+@fact
+def _sizes(module: Module) -> set[int]:
+    return {instruction.shape.size for instruction in module.instructions()}

@@ -10,9 +10,10 @@ import numpy as np
 
 from hlolint.analysis.devices import declared_sharding
 from hlolint.hlo import Instruction, Shape, Sharding
+from hlolint.hlo.opcodes import CUTS, JOINS
 from hlolint.interpret.errors import CannotRun, unsupported
 from hlolint.interpret.ops.table import custom_call
-from hlolint.interpret.structure import CUTS, JOINS, manual_computations, region_call
+from hlolint.interpret.structure import manual_computations, region_call
 from hlolint.interpret.tiles import merge, split, tile_number
 from hlolint.interpret.values import Array, Value, leaves, one_or_tuple, with_rows
 

@@ -2,6 +2,7 @@
 
 import re
 
+from hlolint.dump import memory_files
 from hlolint.dump.files import decode_text
 from hlolint.hlo.syntax import STRING, quote, unquote
 from hlolint.workflows.redaction.policy import Policy
@@ -9,7 +10,6 @@ from hlolint.workflows.redaction.pseudonyms import without_paths
 from hlolint.workflows.redaction.text import TextRedactor
 from hlolint.workflows.redaction.wire import keep, remove, rewrite
 
-_MEMORY = ("-memory-usage-report.txt", "-buffer-assignment.txt", "-live-range.txt")
 _HARDWARE = ("target_arguments.txt", "gpu_target_config.pbtxt", "/topology.textproto")
 _OPTIONS = (
     *("debug_options", "/compile_options.textproto", "config.pbtxt", "hlo_module_config.txt"),
@@ -21,7 +21,7 @@ _STRING_FIELD = re.compile(rf'(\w+:\s*)?({STRING}|"[^\n]*)|#[^\n]*')
 
 def redact_side_file(key: str, data: bytes, policy: Policy) -> bytes | None:
     """`key` is as in `Compilation.side_files`. Raises `HloError`."""
-    if key.endswith(_MEMORY):
+    if key.endswith(memory_files.ENDINGS):
         return TextRedactor(policy).redact(_QUOTED_INSTRUCTIONS.sub("", decode_text(data))).encode()
     if key.endswith(_HARDWARE):
         return _STRING_FIELD.sub(_hardware_field, decode_text(data)).encode()

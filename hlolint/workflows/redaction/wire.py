@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from hlolint.hlo import HloError
+from hlolint.hlo.framing import varint_at
 
 Change = Callable[[bytes], bytes | None]
 """Gives a length-delimited field's new content, or None to remove the field."""
@@ -11,11 +12,8 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(data[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, position + index + 1
+    if found := varint_at(data, position):
+        return found
     raise HloError("the proto is damaged or cut short")
 
 
