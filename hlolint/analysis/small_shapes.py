@@ -36,9 +36,12 @@ def dominance(ops: Iterable[Instruction]) -> str | None:
 
 def has_little_traffic(module: Module) -> bool:
     """Whether its collectives are too few and too small to hold up a step on any machine."""
-    found = collectives(module)
-    size, runs = sum(one.wire_bytes * one.runs.count for one in found), sum(one.runs.count for one in found)
-    return size < _LITTLE_BYTES and runs < _FEW_RUNS and not module.find("send")
+    size = runs = 0
+    for found in collectives(module):
+        size, runs = size + found.wire_bytes * found.runs.count, runs + found.runs.count
+        if size >= _LITTLE_BYTES or runs >= _FEW_RUNS:
+            return False
+    return not module.find("send")
 
 
 def has_products(module: Module) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from hlolint.analysis.attribution import using_helpers
-from hlolint.cli.output import console, echo, plug_in_output_on_stderr, progress_line, show, width_of
+from hlolint.cli.output import Screen, echo, plug_in_output_on_stderr, progress_line
 from hlolint.dump import DumpFile
 from hlolint.dump.files import DumpError
 from hlolint.dump.walking import Walker
@@ -111,8 +111,8 @@ class Gate:
         if name == "text":
             from hlolint.report import terminal
 
-            target = console(self._flags.get("color", "auto"), stderr=not (result.modules or result.logs))
-            show(target, terminal.render(result, width_of(target)))
+            screen = Screen(self._flags.get("color", "auto"), stderr=not (result.modules or result.logs))
+            screen.show(terminal.render(result, screen.width))
         else:
             if name in formats.DOCUMENTS and isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

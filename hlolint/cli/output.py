@@ -10,17 +10,37 @@ from typing import TYPE_CHECKING
 import click
 
 from hlolint.engine.linting import Progress
+from hlolint.report.styled import Styled
 from hlolint.report.words import one_line, printable, without_ci_commands
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
 
 _NARROWEST, _WIDEST = 40, 120
 _QUIET_SECONDS = 0.5
 
 
-def console(color: str = "auto", *, stderr: bool = False) -> "Console":
+class Screen:
+    """Standard output or standard error. A plain pipe gets 80 columns and no colour, and needs no rich."""
+
+    def __init__(self, color: str = "auto", *, stderr: bool = False) -> None:
+        self._file = sys.stderr if stderr else sys.stdout
+        has_width = self._file.isatty() or "COLUMNS" in os.environ
+        may_have_colour = color == "always" or any(name in os.environ for name in ("FORCE_COLOR", "TTY_COMPATIBLE"))
+        self._console = _console(color, stderr=stderr) if has_width or may_have_colour else None
+        self.width = min(self._console.width, _WIDEST) if self._console and has_width else 80
+
+    def show(self, text: Styled) -> None:
+        """Without rewrapping, so that paths and code can be copied."""
+        if self._console is None or self._console.color_system is None:
+            self._file.write(without_ci_commands(printable(text.plain)) + "\n")
+        else:
+            with self._console.capture() as capture:
+                self._console.print(text, soft_wrap=True)
+            self._file.write(without_ci_commands(capture.get()))
+
+
+def _console(color: str, *, stderr: bool) -> "Console":
     from rich.console import Console
 
     is_off = color == "never" or (color == "auto" and bool(os.environ.get("NO_COLOR")))
@@ -35,29 +55,6 @@ def console(color: str = "auto", *, stderr: bool = False) -> "Console":
     )
     target.width = max(target.width, _NARROWEST)  # with COLUMNS=0, rich prints nothing
     return target
-
-
-def width_of(target: "Console") -> int:
-    """A pipe gets 80 columns whatever terminal is around it, unless COLUMNS says otherwise."""
-    return min(target.width, _WIDEST) if target.file.isatty() or "COLUMNS" in os.environ else 80
-
-
-def plain_width() -> int:
-    """The same for standard output, without the time that importing rich takes."""
-    import shutil
-
-    is_known = sys.stdout.isatty() or "COLUMNS" in os.environ
-    return max(min(shutil.get_terminal_size().columns, _WIDEST), _NARROWEST) if is_known else 80
-
-
-def show(target: "Console", text: "Text") -> None:
-    """Without rewrapping, so that paths and code can be copied."""
-    if target.color_system is None:
-        target.file.write(without_ci_commands(printable(text.plain)) + "\n")
-    else:
-        with target.capture() as capture:
-            target.print(text, soft_wrap=True)
-        target.file.write(without_ci_commands(capture.get()))
 
 
 def echo(text: str, *, err: bool = False, nl: bool = True) -> None:

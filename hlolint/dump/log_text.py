@@ -19,4 +19,4 @@ def blocks(stream: IO[str], size: int) -> Iterator[str]:
     while block := stream.read(size) + stream.readline(size):
         if "\r" in block:
             block = block.replace("\r\r\n", "\n").replace("\r\n", "\n")
-        yield _COLOUR.sub("", block) if "\x1b" in block or "1b[" in block else block
+        yield _COLOUR.sub("", block) if "\x1b" in block or ("\\" in block and "1b[" in block) else block

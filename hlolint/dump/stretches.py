@@ -23,15 +23,14 @@ class Stretch:
         self.has_header = False
         self.holds_hlo = False
         self._parts: list[str] = []
-        self._open_modules = self._open_braces = self._pause = self._size = 0
+        self._open_modules = self._open_braces = self._counted = self._pause = self._size = 0
 
     def add(self, text: str, *, is_header: bool) -> None:
         self._size += len(text)
         if self._size > MAX_FILE_BYTES:
             raise HloError(f"this module is over the limit of {format_bytes(MAX_FILE_BYTES)}", line=self.line)
         self._parts.append(text)
-        self._open_modules += int(is_header) - text.count("ENTRY ")
-        self._open_braces += text.count("{") - text.count("}")
+        self._open_modules += int(is_header)
         self.has_header |= is_header
         has_sign = is_header or bool(find_instruction(text)) or "ENTRY " in text or "file_name_id=" in text
         self.holds_hlo |= has_sign
@@ -39,12 +38,18 @@ class Stretch:
 
     @property
     def is_closed(self) -> bool:
-        return not self.holds_hlo or (self._open_modules <= 0 and self._open_braces <= 0)
+        if not self.holds_hlo:
+            return True
+        for text in self._parts[self._counted :]:  # only now, since a file with one module never asks
+            self._open_modules -= text.count("ENTRY ")
+            self._open_braces += text.count("{") - text.count("}")
+        self._counted = len(self._parts)
+        return self._open_modules <= 0 and self._open_braces <= 0
 
     @property
     def has_ended(self) -> bool:
         most = _LONGEST_PAUSE if "\n" in self._parts[-1] else MAX_LINE_BYTES
-        return self._pause > (0 if self.is_closed else most)
+        return self._pause > 0 and (self._pause > most or self.is_closed)
 
     def take_text(self) -> str:
         text, self._parts = "".join(self._parts), []

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import prod
 
 from hlolint.graph.calls import callers_first
-from hlolint.graph.devices import device_grid, group_mode
+from hlolint.graph.devices import Grouping, device_grid, grouping_of, groupings
 from hlolint.graph.facts import fact
 from hlolint.graph.loops import Runs, runs_of
 from hlolint.graph.values import value_graph
+from hlolint.graph.walks import walk
 from hlolint.hlo import Computation, DeviceGroups, Instruction, Module
 from hlolint.hlo.groups import GroupMode, resolve_groups
 from hlolint.hlo.ops import COLLECTIVES, CONTROL_FLOW
@@ -25,32 +26,33 @@ class Collective:
     def __init__(self, instruction: Instruction) -> None:
         self.instruction = instruction
         self.kind = instruction.opcode.removesuffix("-start")
+        self.grouping = groupings(instruction.computation.module).get(instruction) or grouping_of(instruction)
+        self.mode: GroupMode = self.grouping[0]
+        is_fused = self.kind == "all-reduce" and instruction.computation.name.startswith("all-reduce-scatter")
+        self.effective_kind = "reduce-scatter" if is_fused else self.kind
+        """What runs. The TPU compiler spells a reduce-scatter as a fusion of an all-reduce and a slice."""
 
-    @cached_property
-    def mode(self) -> GroupMode:
-        return group_mode(self.instruction)
-
-    @cached_property
+    @property
     def groups(self) -> DeviceGroups:
         """In flattened ids, `replica * partitions + partition`. For a permute, its (source, target) pairs."""
+        known, key = _resolved(self.instruction.computation.module), (self.kind, self.grouping)
+        if key not in known:
+            known[key] = self._resolve()
+        return known[key]
+
+    def _resolve(self) -> DeviceGroups:
         grid = device_grid(self.instruction.module)
         if self.kind != "collective-permute":
             return _resolve(self.instruction.replica_groups, self.mode, grid.replicas, grid.partitions)
         pairs = _pairs_as_groups(self.instruction.source_target_pairs)
         return _resolve(pairs, self.mode, grid.replicas, grid.partitions) if pairs.count else pairs
 
-    @cached_property
-    def effective_kind(self) -> str:
-        """What runs. The TPU compiler spells a reduce-scatter as a fusion of an all-reduce and a slice."""
-        is_fused = self.instruction.computation.name.startswith("all-reduce-scatter")
-        return "reduce-scatter" if is_fused and self.kind == "all-reduce" else self.kind
-
-    @cached_property
+    @property
     def group_size(self) -> int:
         """Of the largest group, since those of an all-reduce may differ."""
-        return self.groups.size if self.groups.is_uniform else max(map(len, self.groups.members))
+        return self.groups.largest_size
 
-    @cached_property
+    @property
     def operand_bytes(self) -> int:
         """Per device. Offsets and sizes that only steer the op are left out."""
         operands = self.instruction.operands
@@ -62,14 +64,18 @@ class Collective:
         elif self.kind == "collective-permute" and operands and (slices := self.instruction.attribute("slice_sizes")):
             elements = sum(prod(integers(sizes)) for sizes in re.findall(r"\{[^{}]*\}", slices))
             return elements * max((leaf.bits for leaf in operands[0].shape.leaves), default=0) // 8
-        return sum(operand.shape.bytes for operand in operands)
+        return operands[0].shape.bytes if len(operands) == 1 else sum(operand.shape.bytes for operand in operands)
 
-    @cached_property
+    @property
     def wire_bytes(self) -> int:
         """What each device sends in one execution, on a ring."""
-        if self.kind == "collective-permute" and all(source == target for source, target in self.groups.members):
+        return self.wire_bytes_for(self.operand_bytes)
+
+    def wire_bytes_for(self, operand_bytes: int) -> int:
+        groups = self.groups
+        if self.kind == "collective-permute" and all(source == target for source, target in groups.members):
             return 0
-        return ring_bytes(self.effective_kind, self.operand_bytes, self.group_size)
+        return ring_bytes(self.effective_kind, operand_bytes, groups.largest_size)
 
     @property
     def runs(self) -> Runs:
@@ -77,6 +83,11 @@ class Collective:
 
 
 _pairs_as_groups = lru_cache(maxsize=256)(DeviceGroups.of)
+
+
+@fact
+def _resolved(module: Module) -> dict[tuple[str, Grouping], DeviceGroups]:
+    return {}
 
 
 def ring_bytes(kind: str, operand_bytes: int, group_size: int) -> int:
@@ -162,8 +173,14 @@ def transfer_pairs(transfer: Instruction) -> DeviceGroups | None:
 
 def linked_devices(pairs: Iterable[Sequence[int]], count: int) -> list[list[int]]:
     """The sets of devices that a permute's pairs connect, in order. A device in no pair is a set of its own."""
-    import networkx as nx
-
-    links = nx.empty_graph(count)
-    links.add_edges_from((source, target) for source, target in pairs)
-    return sorted(sorted(devices) for devices in nx.connected_components(links))
+    neighbours: dict[int, list[int]] = {device: [] for device in range(count)}
+    for source, target in pairs:
+        neighbours.setdefault(source, []).append(target)
+        neighbours.setdefault(target, []).append(source)
+    linked: list[list[int]] = []
+    seen: set[int] = set()
+    for device in sorted(neighbours):
+        if device not in seen:
+            linked.append(sorted(walk([device], neighbours.__getitem__)))
+            seen.update(linked[-1])
+    return linked

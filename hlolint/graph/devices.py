@@ -32,6 +32,21 @@ def group_mode(collective: Instruction) -> GroupMode:
     return "flattened" if collective.flag("use_global_device_ids") else "cross-replica-and-partition"
 
 
+Grouping = tuple[GroupMode, str | None]
+"""A collective's mode, and the text of its groups or pairs."""
+
+
+@fact
+def groupings(module: Module) -> dict[Instruction, Grouping]:
+    """Of each collective. Thousands of them share a few, so what follows from one is worked out once."""
+    return {collective: grouping_of(collective) for collective in module.find(*COLLECTIVES)}
+
+
+def grouping_of(collective: Instruction) -> Grouping:
+    is_permute = collective.opcode.startswith("collective-permute")
+    return group_mode(collective), collective.attribute("source_target_pairs" if is_permute else "replica_groups")
+
+
 @fact
 def annotated(module: Module) -> list[Instruction]:
     """The instructions that have a `sharding=`."""
@@ -97,21 +112,18 @@ def device_grid(module: Module) -> DeviceGrid:
 def _infer_grid(module: Module, replicas: int = 1) -> DeviceGrid:
     spans: dict[str, int] = {}
     seen = set()
-    for collective in module.find(*COLLECTIVES):
-        is_permute = collective.opcode.startswith("collective-permute")
-        mode = group_mode(collective)
-        spelling = mode, collective.attribute("source_target_pairs" if is_permute else "replica_groups")
-        if spelling not in seen:
-            seen.add(spelling)
-            if is_permute:
+    for collective, grouping in groupings(module).items():
+        if grouping not in seen:
+            seen.add(grouping)
+            mode = grouping[0]
+            if collective.opcode.startswith("collective-permute"):
                 span = max(map(max, collective.source_target_pairs), default=0) + 1
             else:
                 order = collective.replica_groups.order
                 span = max(order.ids, default=0) + 1 if order.is_explicit else order.count
             spans[mode] = max(spans.get(mode, 1), span)
-    sharded = Counter(
-        leaf.order.count for i in annotated(module) if i.sharding for leaf in i.sharding.leaves if leaf.order
-    )
+    shardings = filter(None, [holder.sharding for holder in annotated(module)])
+    sharded = Counter([leaf.order.count for sharding in shardings for leaf in sharding.leaves if leaf.order])
     replicas = max(replicas, spans.get("cross-replica", 1), spans.get("cross-replica-and-partition", 1))
     partitions = max(
         [

@@ -12,8 +12,9 @@ T = TypeVar("T")
 def fact(compute: Callable[[Module], T]) -> Callable[[Module], T]:
     @wraps(compute)
     def lookup(module: Module) -> T:
-        if compute not in module.facts:
-            module.facts[compute] = compute(module)
-        return module.facts[compute]  # type: ignore[no-any-return]
+        facts = module.facts
+        if compute not in facts:
+            facts[compute] = compute(module)
+        return facts[compute]  # type: ignore[no-any-return]
 
     return lookup

@@ -79,7 +79,9 @@ def _runs(module: Module) -> dict[Computation, Runs]:
 
 def runs_of(computation: Computation) -> Runs:
     known = _runs(computation.module)
-    for callee in () if computation in known else callers_first([computation], known):
+    if computation in known:
+        return known[computation]
+    for callee in callers_first([computation], known):
         count, is_exact = 0, True
         for caller in callee.callers:
             trips = trip_count(caller) if caller.opcode == "while" else 1

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -10,10 +11,12 @@ from hlolint.graph.calls import CallSite, Frame, Frames
 from hlolint.graph.facts import fact
 from hlolint.graph.walks import walk
 from hlolint.hlo import Instruction, Module, Shape
-from hlolint.hlo.ops import COLLECTIVES, CONTROL_FLOW
+from hlolint.hlo.ops import COLLECTIVES, CONTROL_FLOW, OPCODES, having
 from hlolint.hlo.shape import UNKNOWN
 
 Path = tuple[int, ...]
+_COMPUTING = frozenset(OPCODES) - having("structural", "forwards", "async", "control-flow") - {"custom-call"}
+"""The opcodes that pass nothing on, whatever their attributes are."""
 
 
 class Value(NamedTuple):
@@ -25,7 +28,7 @@ class Value(NamedTuple):
 
     @property
     def graph(self) -> ValueGraph:
-        return value_graph(self.instruction.module)
+        return value_graph(self.instruction.computation.module)
 
     @property
     def opcode(self) -> str:
@@ -40,7 +43,8 @@ class Value(NamedTuple):
 
     @property
     def operands(self) -> list[Value]:
-        return [Value(self.frame, operand) for operand in self.instruction.operands]
+        frame = self.frame
+        return [_value((frame, operand, ())) for operand in self.instruction.operands]
 
     @property
     def own_operand(self) -> Value | None:
@@ -52,6 +56,10 @@ class Value(NamedTuple):
     def is_argument(self) -> bool:
         """Whether it is an argument of the whole program."""
         return self.instruction.opcode == "parameter" and self.frame.computation is self.instruction.module.entry
+
+
+_value: Callable[[tuple[Frame, Instruction, Path]], Value] = partial(tuple.__new__, Value)
+"""`Value(...)` without the call of a Python function, for the steps that every walk takes."""
 
 
 class Use(NamedTuple):
@@ -68,11 +76,11 @@ class Loop(NamedTuple):
     condition: Frame
 
     def initial(self, path: Path) -> Value:
-        return Value(self.op.frame, self.op.instruction.operands[0], path)
+        return _value((self.op.frame, self.op.instruction.operands[0], path))
 
     def state(self, path: Path) -> Value:
         """What the condition and the body get in each iteration."""
-        return Value(self.body, self.body.computation.parameters[0], path)
+        return _value((self.body, self.body.computation.parameters[0], path))
 
     def next_state(self, path: Path) -> Value:
         return _result(self.body, path)
@@ -84,11 +92,11 @@ class Loop(NamedTuple):
 
 def _operand(of: Value, number: int, path: Path = ()) -> list[Value]:
     operands = of.instruction.operands
-    return [Value(of.frame, operands[number], path)] if 0 <= number < len(operands) else []
+    return [_value((of.frame, operands[number], path))] if 0 <= number < len(operands) else []
 
 
 def _result(frame: Frame, path: Path) -> Value:
-    return Value(frame, frame.computation.root, path)
+    return _value((frame, frame.computation.root, path))
 
 
 def async_start(step: Instruction) -> Instruction:
@@ -119,10 +127,11 @@ class ValueGraph:
     def __init__(self, module: Module) -> None:
         self._frames = Frames(module)
         self._producers: dict[Value, Value] = {}
+        self._loops: dict[tuple[Frame, Instruction], Loop | None] = {}
 
     def value(self, instruction: Instruction, path: Path = ()) -> Value:
         """The instruction's result, whichever caller runs it."""
-        return Value(self._frames.general(instruction.computation), instruction, path)
+        return _value((self._frames.general(instruction.computation), instruction, path))
 
     def values(self, instruction: Instruction, path: Path = ()) -> list[Value]:
         """The instruction's result for each chain of callers that runs it."""
@@ -133,15 +142,19 @@ class ValueGraph:
 
     def loop(self, op: Value) -> Loop | None:
         """The parts of a `while`. None if it is not well formed."""
-        callees = op.instruction.callees
-        if len(op.instruction.operands) != 1 or [len(callee.parameters) for callee in callees] != [1, 1]:
-            return None
-        return Loop(Value(op.frame, op.instruction), self._enter(op), self._enter(op, 1))
+        return self._loop(op.frame, op.instruction)
+
+    def _loop(self, frame: Frame, op: Instruction) -> Loop | None:
+        if (frame, op) not in self._loops:
+            is_whole = len(op.operands) == 1 and [len(callee.parameters) for callee in op.callees] == [1, 1]
+            value = Value(frame, op)
+            self._loops[frame, op] = Loop(value, self._enter(value), self._enter(value, 1)) if is_whole else None
+        return self._loops[frame, op]
 
     def loop_of(self, state: Value) -> Loop | None:
         """The loop, if the value is part of the state of exactly one."""
         site = state.frame.site
-        return self.loop(Value(site.frame, site.caller)) if site and self.is_loop_state(state) else None
+        return self._loop(site.frame, site.caller) if site and self.is_loop_state(state) else None
 
     def is_loop_state(self, value: Value) -> bool:
         if value.opcode != "parameter" or value.shape is UNKNOWN:  # in an ill-formed loop, a path can grow without end
@@ -155,6 +168,8 @@ class ValueGraph:
         """
         _, instruction, path = value
         opcode = instruction.opcode
+        if opcode in _COMPUTING:
+            return []
         if opcode == "get-tuple-element":
             return _operand(value, 0, (instruction.tuple_index, *path))
         if opcode == "tuple":
@@ -173,8 +188,8 @@ class ValueGraph:
         path, number = parameter.path, parameter.instruction.parameter_number
         if caller.opcode != "while":
             arguments = _arguments(caller, branch)
-            return [Value(frame, arguments[number], path)] if 0 <= number < len(arguments) else []
-        loop = self.loop(Value(frame, caller))
+            return [_value((frame, arguments[number], path))] if 0 <= number < len(arguments) else []
+        loop = self._loop(frame, caller)
         if loop is None or parameter.shape is UNKNOWN:
             return []
         return [loop.state(path)] if branch else [loop.initial(path), _result(parameter.frame, path)]
@@ -196,14 +211,15 @@ class ValueGraph:
         It stops where there are several sources, as at a loop or a conditional.
         """
         while True:
-            value = self._follow(value, stop_at) if stop_at else self._producers.get(value) or self._follow(value)
+            if value.instruction.opcode not in _COMPUTING:
+                value = self._follow(value, stop_at) if stop_at else self._producers.get(value) or self._follow(value)
             if not through or value.instruction.info.name not in through or not (operand := value.own_operand):
                 return value
             value = operand
 
     def _follow(self, value: Value, stop_at: Container[str] = ()) -> Value:
         known, passed = {} if stop_at else self._producers, {value}
-        while value not in known and value.opcode not in stop_at:
+        while (opcode := value.instruction.opcode) not in _COMPUTING and value not in known and opcode not in stop_at:
             sources = self.sources(value)
             if len(sources) != 1 or sources[0] in passed:
                 break
@@ -218,14 +234,15 @@ class ValueGraph:
 
     def operands(self, value: Value) -> list[Value]:
         """The producer of each operand."""
-        return [self.producer(Value(value.frame, operand)) for operand in value.instruction.operands]
+        return list(map(self.producer, value.operands))
 
     def inputs(self, value: Value) -> list[Value]:
         """All that the value depends on directly, the tests of loops and conditionals included."""
-        sources = self.sources(value)
-        if value.opcode == "conditional":
+        opcode = value.instruction.opcode
+        sources = [] if opcode in _COMPUTING else self.sources(value)
+        if opcode == "conditional":
             return [*sources, *_operand(value, 0)]
-        if value.opcode == "while" and (loop := self.loop(value)):
+        if opcode == "while" and (loop := self.loop(value)):
             return [*sources, loop.test]
         if not sources and value.path and value.instruction.has("variadic") and (operand := value.own_operand):
             return [operand]

@@ -40,6 +40,7 @@ class DeviceGroups:
             self.size, self.count = sizes[0] if sizes else 0, len(sizes)
             self._sizes = tuple(sizes) if len(set(sizes)) > 1 else None
         self.is_uniform = self._sizes is None
+        self.largest_size = max(self._sizes or [self.size])
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[int]]) -> "DeviceGroups":

@@ -26,7 +26,7 @@ Values = list[Any]
 
 
 class Instruction:
-    __slots__ = ("_attributes", "_callees", "_operands", "_shape", "computation", "line", "name", "opcode")
+    __slots__ = ("_attributes", "_callees", "_operands", "_shape", "_target", "computation", "line", "name", "opcode")
 
     name: str
     opcode: str
@@ -36,6 +36,7 @@ class Instruction:
     _operands: tuple["Instruction", ...] | None
     _callees: tuple["Computation", ...] | None
     _attributes: dict[str, str] | None
+    _target: str | None
 
     def _read_shape(self) -> Shape:
         raise NotImplementedError
@@ -158,12 +159,18 @@ class Instruction:
     @property
     def target(self) -> str:
         """A custom call's target; empty for other ops."""
-        return self.string("custom_call_target") if self.opcode == "custom-call" else ""
+        if self.opcode != "custom-call":
+            return ""
+        target = self._target
+        if target is None:
+            target = self._target = self.string("custom_call_target")
+        return target
 
     @property
     def info(self) -> OpInfo:
         """Its row in the table of ops."""
-        return target_info(self.target) if self.opcode == "custom-call" else OPCODES.get(self.opcode, UNKNOWN_OP)
+        opcode = self.opcode
+        return target_info(self.target) if opcode == "custom-call" else OPCODES.get(opcode, UNKNOWN_OP)
 
     def has(self, trait: Trait) -> bool:
         return trait in self.info.traits
@@ -208,7 +215,12 @@ class Instruction:
     @property
     def frontend_attributes(self) -> dict[str, str]:
         text = self.attribute("frontend_attributes")
-        return self._located(read_dictionary, text) if text else {}
+        if not text:
+            return {}
+        read = self.module.dictionaries
+        if text not in read:
+            read[text] = self._located(read_dictionary, text)
+        return read[text].copy()
 
     def shardy_shardings(self, key: str = "xla.sdy.sharding") -> tuple[Sharding, ...]:
         """The shardings that Shardy keeps in a frontend attribute, one for each value."""
@@ -325,6 +337,9 @@ class Module(ABC):
         """The compiler's input, for a later stage of a program that has one."""
         self.facts: dict[object, Any] = {}
         """Where analyses keep their results, so that they are released with the module."""
+        self.dictionaries: dict[str, dict[str, str]] = {}
+        """Frontend attributes by their text. Those of a `shard_map` are long, and are read for each of its arrays."""
+        self._found: dict[tuple[str, ...], list[Instruction]] = {}
         self._stacks: dict[tuple[int, bool], list[Source]] = {}
         self._shardy: dict[str, tuple[Sharding, ...]] = {}
 
@@ -377,12 +392,22 @@ class Module(ABC):
 
     def find(self, *opcodes: str) -> list[Instruction]:
         """The instructions with any of these opcodes, in the module's order."""
-        lists = [self.by_opcode[opcode] for opcode in opcodes if opcode in self.by_opcode]
-        if len(lists) <= 1:
-            return list(lists[0]) if lists else []
-        wanted = {instruction for found in lists for instruction in found}
-        homes = sorted({instruction.computation.index for instruction in wanted})
-        return [i for home in homes for i in self.computations[home].instructions if i in wanted]
+        by_opcode = self.by_opcode
+        present = tuple(sorted(by_opcode.keys() & opcodes))
+        if len(present) <= 1:
+            return by_opcode[present[0]].copy() if present else []
+        if present not in self._found:
+            homes = sorted({instruction.computation.index for opcode in present for instruction in by_opcode[opcode]})
+            wanted = set(present)
+            self._found[present] = [i for n in homes for i in self.computations[n].instructions if i.opcode in wanted]
+        return self._found[present].copy()
+
+    def reorder(self, computations: list[Computation]) -> None:
+        self.computations = computations
+        for index, computation in enumerate(computations):
+            computation.index = index
+        vars(self).pop("by_opcode", None)
+        self._found.clear()
 
     @cached_property
     def has_metadata(self) -> bool:

@@ -64,6 +64,7 @@ def scope(op_name: str) -> str | None:
     return (re.sub(r"^(.+)/\1(?=/|$)", r"\1", path) if is_backward(op_name) else path) or None
 
 
+@lru_cache(maxsize=4096)
 def layer_kind(path: str | None) -> str:
     """The same for each of a model's numbered layers."""
     return re.sub(r"\d+", "", path or "")

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from hlolint.hlo.errors import MAX_NESTING, HloError, too_deep
 from hlolint.hlo.syntax import brief, end_of_brackets, integers, skip_space
+from hlolint.patterns import deferred
 
-_ARRAY = re.compile(r"([a-z]\w*)\s*\[((?:[\d,\s?]|<=|/\*[^*]*\*/)*)\]")
-_LAYOUT_START = re.compile(r"\{|\s*\{(?=\s*[\d:])")
+_ARRAY = deferred(r"([a-z]\w*)\s*\[((?:[\d,\s?]|<=|/\*[^*]*\*/)*)\]")
+_LAYOUT_START = deferred(r"\{|\s*\{(?=\s*[\d:])")
+_PRINTED_ARRAY = deferred(r'(?:/\*index=\d+\*/)?([a-z]\w*\[[\d,]*\](?:\{[^{}"/]*\})?)(?:, |(?=\))|\Z)')
 _MAX_RANK = 1000
 HOST_MEMORY = 5
 """The memory space of an array that is offloaded to the host."""
@@ -55,35 +57,26 @@ class Shape:
         self.is_tuple = element_type == "tuple"
         self.is_array = element_type not in ("tuple", "token", "opaque", "buffer", "unknown")
         self.size: int = min(prod(dims), 1 << 256) if self.is_array else 0
-
-    @cached_property
-    def bits(self) -> int:
+        self.bits = _bits_of(element_type)
         """The width of one element."""
-        width = re.search(r"\d{1,3}", self.element_type)
-        return int(width[0]) if width else 8
-
-    @cached_property
-    def bytes(self) -> int:
+        self.bytes: int = sum([own.bytes for own in elements]) if elements else (self.size * self.bits + 7) // 8
         """The size of the data, without the padding that tiles add."""
-        if self.elements:
-            return sum(element.bytes for element in self.elements)
-        return (self.size * self.bits + 7) // 8
 
     @cached_property
     def leaves(self) -> tuple["Shape", ...]:
-        return tuple(leaf for _, leaf in self.indexed_leaves())
+        return tuple([leaf for _, leaf in self._indexed_leaves]) if self.is_tuple else (self,)
 
     @cached_property
     def leaf_numbers(self) -> dict[tuple[int, ...], int]:
         return {path: number for number, (path, _) in enumerate(self.indexed_leaves())}
 
     def indexed_leaves(self) -> Iterator[tuple[tuple[int, ...], "Shape"]]:
-        if not self.is_tuple:
-            yield (), self
-            return
-        for position, element in enumerate(self.elements):
-            for index, leaf in element.indexed_leaves():
-                yield (position, *index), leaf
+        return iter(self._indexed_leaves if self.is_tuple else [((), self)])
+
+    @cached_property
+    def _indexed_leaves(self) -> list[tuple[tuple[int, ...], "Shape"]]:
+        elements = enumerate(self.elements)
+        return [((position, *index), leaf) for position, own in elements for index, leaf in own.indexed_leaves()]
 
     def spell(self, *, layout: bool = False) -> str:
         if self.is_tuple or self.elements:
@@ -111,6 +104,12 @@ class Shape:
         return hash(self._text)
 
 
+@lru_cache(maxsize=64)
+def _bits_of(element_type: str) -> int:
+    width = re.search(r"\d{1,3}", element_type)
+    return int(width[0]) if width else 8
+
+
 UNKNOWN = Shape("unknown")
 """Stands where hand-written text leaves a shape to be inferred."""
 
@@ -121,6 +120,8 @@ def tuple_of(elements: tuple[Shape, ...]) -> Shape:
 
 @lru_cache(maxsize=4096)
 def parse_shape(text: str) -> Shape:
+    if (printed := _PRINTED_ARRAY.match(text)) and printed[1] == text:
+        return _parse_array(text)
     shape, end = read_shape(text, 0)
     if skip_space(text, end) < len(text):
         raise HloError(f"{brief(text)} is not a shape")
@@ -151,6 +152,10 @@ def read_shape(text: str, position: int, depth: int = 0) -> tuple[Shape, int]:
     position = skip_space(text, text.index("(", position) + 1)
     elements = []
     while not text.startswith(")", position):
+        if printed := _PRINTED_ARRAY.match(text, position):
+            elements.append(_parse_array(printed[1]))
+            position = printed.end()
+            continue
         element, position = read_shape(text, position, depth + 1)
         elements.append(element)
         position = skip_space(text, position)
@@ -166,8 +171,8 @@ def _parse_array(text: str) -> Shape:
     element_type, _, rest = text.partition("[")
     listed, _, layout = rest.partition("]")
     sizes = listed.split(",") if listed.strip() else []
-    dims = tuple((integers(size) or (0,))[0] for size in sizes)
-    dynamic = tuple(axis for axis, size in enumerate(sizes) if "<" in size or "?" in size)
+    dims = tuple([(integers(size) or (0,))[0] for size in sizes])
+    dynamic = tuple([axis for axis, size in enumerate(sizes) if "<" in size or "?" in size])
     return Shape(element_type.strip(), dims, _parse_layout(layout) if layout else None, dynamic=dynamic)
 
 

@@ -16,9 +16,17 @@ _SPACE = deferred(SPACE)
 _STRING = deferred(STRING)
 _STRING_OR_COMMENT = deferred(rf"({STRING})|{COMMENT}")
 _KEY = deferred(rf"{SPACE},{SPACE}({NAME})\s*={SPACE}")
-_WORD = deferred(r'[^\s,(){}\[\]"/]+')
-_FLAT_BRACES = deferred(rf'\{{[^{{}}"/]*(?:{STRING}[^{{}}"/]*)*\}}')
+_LETTER = r'[^\s,(){}\[\]"/]'
+_WORD = deferred(f"{_LETTER}+")
+_FLAT = rf'\{{[^{{}}"/]*(?:{STRING}[^{{}}"/]*)*\}}'
+_FLAT_BRACES = deferred(_FLAT)
 _MESH_GROUPS_TAIL = deferred(r"\s*(?:,\s*device_ids\s*=\s*\((?:[^()]|\([^()]*\))*\)\s*)?\{[^{}]*\}")
+_BRACES = rf'\{{[^{{}}"/]*(?:(?:{STRING}|%s)[^{{}}"/]*)*\}}'
+_PRINTED_ATTRIBUTE = deferred(
+    rf", ({NAME})=(?![,\s]|\Z)"
+    rf'({_LETTER}*(?:(?:{_BRACES % (_BRACES % _FLAT)}|{STRING}|\[[^\[\]"/]*\]|\([^()"/]*\)){_LETTER}*)*)(?=, |\Z)'
+    r"|[\s\S]+"  # anything else gives an empty key
+)
 _INTEGER = deferred(r"-?\d{1,30}")
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
@@ -86,8 +94,12 @@ def attribute_spans(text: str, position: int) -> tuple[list[tuple[str, int, int,
     return spans, position
 
 
-def read_attributes(text: str, position: int = 0) -> dict[str, str]:
-    return {key: text[start:end] for key, _, start, end in attribute_spans(text, position)[0]}
+def read_attributes(text: str) -> dict[str, str]:
+    """What XLA printed mostly takes one pass of one pattern."""
+    printed = dict(_PRINTED_ATTRIBUTE.findall(text)) if text.startswith(", ") else None
+    if printed and "" not in printed:
+        return printed
+    return {key: text[start:end] for key, _, start, end in attribute_spans(text, 0)[0]} if text else {}
 
 
 def read_dictionary(value: str) -> dict[str, str]:
@@ -101,7 +113,16 @@ def strip_comments(text: str) -> str:
     return _STRING_OR_COMMENT.sub(lambda match: match[1] or " ", text)
 
 
+@lru_cache(maxsize=1024)
+def _short_integers(text: str) -> tuple[int, ...]:
+    return _integers(text)
+
+
 def integers(text: str) -> tuple[int, ...]:
+    return _short_integers(text) if len(text) < 100 else _integers(text)
+
+
+def _integers(text: str) -> tuple[int, ...]:
     return tuple(map(int, _INTEGER.findall(strip_comments(text))))
 
 

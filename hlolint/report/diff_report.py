@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from rich.text import Text
 
 from hlolint.analysis.attribution import Attribution
 from hlolint.analysis.changes import BufferChange, CollectiveChange
@@ -16,6 +15,7 @@ from hlolint.report.comparison import Comparison, Growth, ProgramChange, StepTim
 from hlolint.report.json_report import attribution_fields, finding_object, json_text
 from hlolint.report.memory_report import Locate, buffer_object, describe
 from hlolint.report.terminal import finding_lines, join_blocks, problem_lines, wrapped
+from hlolint.report.styled import Styled
 from hlolint.report.words import layer_and_phase, location, one_line, source_location
 from hlolint.units import format_bytes, format_seconds
 from hlolint.wording import plural, shorten
@@ -112,24 +112,24 @@ class _ProgramLayout:
     def __init__(self, program: ProgramChange, locate: Locate, width: int) -> None:
         self.program, self.locate, self.width = program, locate, width
 
-    def lines(self) -> Iterator[Text]:
+    def lines(self) -> Iterator[Styled]:
         program = self.program
         name = one_line(program.name)
         if not (program.old_name and program.new_name):
             name += f" (only in the {'new' if program.new_name else 'old'} dump)"
         elif program.old_name != program.new_name:
             name += f" (was {one_line(program.old_name)})"
-        yield Text(name, "bold")
+        yield Styled(name, "bold")
         yield from self._step()
         if program.collectives:
             said = f"The bytes on the wire ({_STAGE_NAMES[program.stage]}) {program.wire.describe()}:"
-            yield from wrapped(Text("  "), said, self.width)
+            yield from wrapped(Styled("  "), said, self.width)
             yield from self._collectives()
         # The peak of the same total can fall on another moment, with other buffers, which is not worth reporting.
         if program.memory and program.memory.change:
             buffers = _notable_buffers(program)
             yield from wrapped(
-                Text("  "), f"The peak memory {program.memory.describe()}{':' if buffers else '.'}", self.width
+                Styled("  "), f"The peak memory {program.memory.describe()}{':' if buffers else '.'}", self.width
             )
             for change in buffers[:_MOST_ROWS]:
                 what = describe(change.buffer, abs(change.number))
@@ -137,18 +137,18 @@ class _ProgramLayout:
                 yield from self._row(change.growth, what, change.buffer.source, is_old=change.number < 0)
             yield from self._rest([change.growth for change in buffers[_MOST_ROWS:]])
 
-    def _step(self) -> Iterator[Text]:
+    def _step(self) -> Iterator[Styled]:
         flops, times = self.program.flops, self.program.times
         if flops and _is_notable(flops, max(flops)):
-            yield from wrapped(Text("  "), f"The FLOPs {flops.describe()}.", self.width)
+            yield from wrapped(Styled("  "), f"The FLOPs {flops.describe()}.", self.width)
         if times and (parts := _notable_times(times)):
-            yield from wrapped(Text("  "), f"The modelled step time {times.step.describe()}:", self.width)
+            yield from wrapped(Styled("  "), f"The modelled step time {times.step.describe()}:", self.width)
             for name, growth in parts:
                 amount = ("+" if growth.change > 0 else "-") + format_seconds(abs(growth.change))
-                head = Text(f"{amount:>13}  ", "red" if growth.change > 0 else "green")
-                yield from wrapped(Text.assemble(head), f"{name} {growth.describe()}", self.width)
+                head = Styled(f"{amount:>13}  ", "red" if growth.change > 0 else "green")
+                yield from wrapped(Styled.assemble(head), f"{name} {growth.describe()}", self.width)
 
-    def _collectives(self) -> Iterator[Text]:
+    def _collectives(self) -> Iterator[Styled]:
         changes = sorted(self.program.collectives, key=lambda change: -abs(change.growth))
         for change in sorted(changes[:_MOST_ROWS], key=lambda change: -change.growth):
             row = change.row
@@ -156,25 +156,25 @@ class _ProgramLayout:
             what = _describe_change(change) + (f" ({layer})" if layer else "")
             yield from self._row(change.growth, what, row.source, is_old=change.new is None)
             if change.new and change.new.reason and change.growth > 0:
-                yield from wrapped(Text(" " * 15), one_line(change.new.reason), self.width)
+                yield from wrapped(Styled(" " * 15), one_line(change.new.reason), self.width)
         yield from self._rest([change.growth for change in changes[_MOST_ROWS:]])
 
-    def _row(self, growth: int, what: str, source: Source | None, *, is_old: bool) -> Iterator[Text]:
-        head = Text(f"{_signed(growth):>13}  ", "red" if growth > 0 else "green")
+    def _row(self, growth: int, what: str, source: Source | None, *, is_old: bool) -> Iterator[Styled]:
+        head = Styled(f"{_signed(growth):>13}  ", "red" if growth > 0 else "green")
         spot = Place(self.program.file, source=source)
         if not is_old:
             spot = self.locate(spot)
         elif source and os.path.isabs(source.file):  # the file on disk is the new one, so only its path is used
             spot = self.locate(spot)._replace(source_text=None)
         where = f", {'was at' if is_old else 'at'} {source_location(spot)}" if source else ""
-        yield from wrapped(Text.assemble(head), what + where, self.width)
+        yield from wrapped(Styled.assemble(head), what + where, self.width)
         if code := one_line(spot.source_text or "").strip():
-            yield Text(" " * len(head) + shorten(code, self.width - len(head)), "dim")
+            yield Styled(" " * len(head) + shorten(code, self.width - len(head)), "dim")
 
     @staticmethod
-    def _rest(growths: list[int]) -> Iterator[Text]:
+    def _rest(growths: list[int]) -> Iterator[Styled]:
         if growths:
-            yield Text(f"{_signed(sum(growths)):>13}  in {plural(len(growths), 'smaller change')}", "dim")
+            yield Styled(f"{_signed(sum(growths)):>13}  in {plural(len(growths), 'smaller change')}", "dim")
 
 
 def _describe_change(change: CollectiveChange) -> str:
@@ -220,34 +220,34 @@ def _step_summary(comparison: Comparison) -> str:
     return said + (f" The modelled step time {times.step.describe()}." if times else "")
 
 
-def _summary(comparison: Comparison, hidden: int, width: int) -> Iterator[Text]:
+def _summary(comparison: Comparison, hidden: int, width: int) -> Iterator[Styled]:
     rules: dict[str, list[str]] = {}
     for skip in comparison.skipped:
         rules.setdefault(skip.reason, []).append(skip.rule)
     for reason, names in rules.items():
-        yield from wrapped(Text("skipped ", "dim"), f"{', '.join(names)}: {one_line(reason)}", width, "dim", indent=2)
+        yield from wrapped(Styled("skipped ", "dim"), f"{', '.join(names)}: {one_line(reason)}", width, "dim", indent=2)
     for note in comparison.notes:
-        yield from wrapped(Text(), note, width, "dim", indent=2)
+        yield from wrapped(Styled(), note, width, "dim", indent=2)
     memory = f", and the peak memory {comparison.memory.describe()}" if comparison.memory else ""
     more = f" --format json also has the changes in {plural(hidden, 'more program')}." if hidden else ""
     compared = f"Compared {plural(len(comparison.programs), 'program')}"
     wire = f"The bytes on the wire {comparison.wire.describe()}"
-    yield from wrapped(Text(), f"{compared}. {wire}{memory}.{_step_summary(comparison)}{more}", width)
+    yield from wrapped(Styled(), f"{compared}. {wire}{memory}.{_step_summary(comparison)}{more}", width)
     counts = Counter(finding.severity for finding in comparison.new_findings)
     found = ", ".join(plural(counts[severity], f"new {severity}") for severity in SEVERITIES if counts[severity])
     fixed = f", {len(comparison.fixed_findings):,} fixed" if comparison.fixed_findings else ""
     is_bad = counts["error"] or comparison.exceeded or comparison.errors
     incomplete = ", but the comparison is incomplete" if comparison.errors else ""
     verdict = f"{found or 'No new findings'}{fixed}{incomplete}."
-    yield Text(verdict, "bold" if is_bad or found else "bold green")
+    yield Styled(verdict, "bold" if is_bad or found else "bold green")
     for sentence in comparison.exceeded:
-        yield from wrapped(Text("Failed: ", "bold red"), f"{one_line(sentence)}.", width, indent=2)
+        yield from wrapped(Styled("Failed: ", "bold red"), f"{one_line(sentence)}.", width, indent=2)
 
 
-def render(comparison: Comparison, locate: Locate, width: int = 80) -> Text:
+def render(comparison: Comparison, locate: Locate, width: int = 80) -> Styled:
     blocks = [list(finding_lines(finding, width)) for finding in comparison.new_findings]
     for finding in comparison.fixed_findings:
-        head = Text.assemble((f"fixed[{finding.rule}]", "bold green"), ": ")
+        head = Styled.assemble((f"fixed[{finding.rule}]", "bold green"), ": ")
         blocks.append(
             list(wrapped(head, f"{one_line(finding.message)} (was at {location(finding.at)})", width, indent=2))
         )

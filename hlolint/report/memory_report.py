@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from rich.text import Text
 
 from hlolint.analysis.attribution import Attribution
 from hlolint.analysis.memory import Buffer, Group, MemoryProfile
@@ -14,6 +13,7 @@ from hlolint.hlo import Source
 from hlolint.hlo.op_names import layer_kind
 from hlolint.report.json_report import attribution_fields, json_text
 from hlolint.report.terminal import join_blocks, problem_lines, wrapped
+from hlolint.report.styled import Styled
 from hlolint.report.words import layer_and_phase, one_line, source_location
 from hlolint.units import format_bytes
 from hlolint.wording import plural, shorten
@@ -104,7 +104,7 @@ def _share(part: int, whole: int) -> str:
     return "<1%" if 0 < percent < 1 else f"{percent:.0f}%"
 
 
-def _heading(profile: MemoryProfile, width: int) -> Iterator[Text]:
+def _heading(profile: MemoryProfile, width: int) -> Iterator[Styled]:
     memory, style = profile.device_memory, "bold"
     needs = f"{one_line(profile.module)} needs {format_bytes(profile.total)} on each device"
     if memory:
@@ -112,15 +112,15 @@ def _heading(profile: MemoryProfile, width: int) -> Iterator[Text]:
         style = "bold red" if profile.total > memory else style
     if profile.is_refused:
         needs += ", and the compiler refused it"
-    yield from wrapped(Text(), needs, width, style, indent=2)
-    yield Text("  " + one_line(profile.file), "dim")
+    yield from wrapped(Styled(), needs, width, style, indent=2)
+    yield Styled("  " + one_line(profile.file), "dim")
     donated = sum(buffer.size for buffer in profile.buffers if buffer.trait == "donated")
     parts = {"arguments": profile.arguments, "outputs": profile.outputs, "temporaries": profile.temporaries}
     if profile.constants >= _SMALL * profile.total > 0:
         parts["constants"] = profile.constants
     for name, size in parts.items() if any(parts.values()) else ():
         remark = f"  (and {format_bytes(donated)} in donated arguments)" if name == "outputs" and donated else ""
-        yield Text(f"  {name:<12}{format_bytes(size):>9} {_share(size, profile.total):>4}{remark}")
+        yield Styled(f"  {name:<12}{format_bytes(size):>9} {_share(size, profile.total):>4}{remark}")
 
 
 def describe(buffer: Buffer, count: int = 1) -> str:
@@ -140,15 +140,17 @@ def describe(buffer: Buffer, count: int = 1) -> str:
     return ", ".join(facts) + (f" ({layer})" if layer else "")
 
 
-def _group_lines(group: Group, profile: MemoryProfile, locate: Locate, width: int, *, is_whole: bool) -> Iterator[Text]:
+def _group_lines(
+    group: Group, profile: MemoryProfile, locate: Locate, width: int, *, is_whole: bool
+) -> Iterator[Styled]:
     spot = locate(Place(profile.file, source=group.source))
     head = f"{format_bytes(group.size):>10} {_share(group.size, profile.total):>4}  "
     label = source_location(spot) or one_line(group.label)
     if len(group.buffers) == 1 and group.buffers[0].role == "argument":
-        yield from wrapped(Text(head, "bold"), "argument " + describe(group.buffers[0]), width)
+        yield from wrapped(Styled(head, "bold"), "argument " + describe(group.buffers[0]), width)
         return
     code, room = one_line(spot.source_text or "").strip(), width - len(head) - len(label) - 2
-    yield Text.assemble(
+    yield Styled.assemble(
         (head, "bold"), (label, "bold blue"), ("  " + shorten(code, room) if code and room > 15 else "", "dim")
     )
     alike: dict[Buffer, list[Buffer]] = {}
@@ -160,20 +162,20 @@ def _group_lines(group: Group, profile: MemoryProfile, locate: Locate, width: in
         rows = [row for row in rows if row[0].size * len(row) >= _SMALL / 100 * group.size]
     shown = rows if is_whole or len(rows) <= _ROWS_IN_GROUP + 1 else rows[:_ROWS_IN_GROUP]
     for row in shown:
-        size = Text(" " * len(head) + f"{format_bytes(row[0].size * len(row)):>9}  ")
+        size = Styled(" " * len(head) + f"{format_bytes(row[0].size * len(row)):>9}  ")
         yield from wrapped(size, describe(row[0], len(row)), width)
     if rest := [buffer for row in rows[len(shown) :] for buffer in row]:
         size_of_rest = format_bytes(sum(buffer.size for buffer in rest))
-        yield Text(" " * len(head) + f"{size_of_rest:>9}  {plural(len(rest), 'other buffer')}", "dim")
+        yield Styled(" " * len(head) + f"{size_of_rest:>9}  {plural(len(rest), 'other buffer')}", "dim")
 
 
-def _profile_lines(profile: MemoryProfile, locate: Locate, width: int, *, is_whole: bool) -> Iterator[Text]:
+def _profile_lines(profile: MemoryProfile, locate: Locate, width: int, *, is_whole: bool) -> Iterator[Styled]:
     yield from _heading(profile, width)
     if profile.groups:
         where = source_location(locate(Place(profile.file, source=profile.peak_source)))
         during = f", while `{one_line(profile.peak_instruction)}` runs" if profile.peak_instruction else ""
-        yield Text()
-        yield from wrapped(Text("  "), f"Live at the peak{during}{f' ({where})' if where else ''}:", width)
+        yield Styled()
+        yield from wrapped(Styled("  "), f"Live at the peak{during}{f' ({where})' if where else ''}:", width)
     shown = profile.groups
     if not is_whole:
         shown = tuple(g for rank, g in enumerate(shown[:_GROUPS]) if not rank or g.size >= _SMALL / 10 * profile.total)
@@ -188,10 +190,10 @@ def _profile_lines(profile: MemoryProfile, locate: Locate, width: int, *, is_who
     elif profile.total - profile.explained >= _SMALL * profile.total > 0:
         gaps = format_bytes(profile.total - profile.explained)
         said.append(f"Gaps between buffers, and space for buffers that are live at other times, take {gaps}.")
-    yield from wrapped(Text("  "), " ".join(said), width)
+    yield from wrapped(Styled("  "), " ".join(said), width)
 
 
-def _closing_lines(survey: MemorySurvey, small: list[MemoryProfile], width: int) -> Iterator[Text]:
+def _closing_lines(survey: MemorySurvey, small: list[MemoryProfile], width: int) -> Iterator[Styled]:
     said = []
     if small:
         largest = f"{one_line(small[0].module)} ({format_bytes(small[0].total)})"
@@ -205,10 +207,10 @@ def _closing_lines(survey: MemorySurvey, small: list[MemoryProfile], width: int)
     if any(profile.device_memory is None for profile in survey.profiles):
         said.append("To compare with a device's size, name the machine with --topology.")
     for sentence in said:
-        yield from wrapped(Text(), sentence, width, indent=2)
+        yield from wrapped(Styled(), sentence, width, indent=2)
 
 
-def render(survey: MemorySurvey, locate: Locate, width: int = 80, *, is_whole: bool = False) -> Text:
+def render(survey: MemorySurvey, locate: Locate, width: int = 80, *, is_whole: bool = False) -> Styled:
     """Small programs and small buffers are only summed up, unless `is_whole`."""
     least = 0 if is_whole or not survey.profiles else _SMALL * survey.profiles[0].total
     blocks = [

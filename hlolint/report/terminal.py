@@ -1,13 +1,13 @@
-"""The report for people, in the style of rustc. It is built from `Text`, so nothing from a dump is read as markup."""
+"""The report for people, in the style of rustc. It is built from `Styled`, so nothing from a dump is read as markup."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from rich.text import Text
 
 from hlolint.api import Finding, Place
 from hlolint.dump import Problem
 from hlolint.engine.result import Result
+from hlolint.report.styled import Styled
 from hlolint.report.words import (
     dump_location,
     how_it_was_read,
@@ -28,7 +28,7 @@ _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _FRAME = "bold blue"
 
 
-def wrapped(head: Text, body: str, width: int, style: str = "", indent: int | None = None) -> Iterator[Text]:
+def wrapped(head: Styled, body: str, width: int, style: str = "", indent: int | None = None) -> Iterator[Styled]:
     """The first line of `body` is prose. Later ones are drawings or code, and stay as they are."""
     prose, *verbatim = printable(body).split("\n")
     margin = " " * (len(head) if indent is None else indent)
@@ -40,16 +40,16 @@ def wrapped(head: Text, body: str, width: int, style: str = "", indent: int | No
         break_long_words=False,
         break_on_hyphens=False,
     )
-    yield Text.assemble(head, (lines[0][len(head) :] if lines else "", style))
-    yield from (Text(line, style) for line in lines[1:])
+    yield Styled.assemble(head, (lines[0][len(head) :] if lines else "", style))
+    yield from (Styled(line, style) for line in lines[1:])
     if max(map(len, verbatim), default=0) + len(margin) > width:
         margin = margin[:4]
-    yield from (Text((margin + line).rstrip()) for line in verbatim)
+    yield from (Styled((margin + line).rstrip()) for line in verbatim)
 
 
-def join_blocks(blocks: Iterable[Iterable[Text]]) -> Text:
+def join_blocks(blocks: Iterable[Iterable[Styled]]) -> Styled:
     """Each block is a list of lines. An empty line goes between blocks."""
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks)
+    return Styled("\n\n").join(Styled("\n").join(block) for block in blocks)
 
 
 class _FindingLayout:
@@ -61,9 +61,9 @@ class _FindingLayout:
         self.gutter = len(str(max(numbers, default=10)))
         self.room = max(width - self.gutter - 3, 30)
 
-    def lines(self) -> Iterator[Text]:
+    def lines(self) -> Iterator[Styled]:
         finding, colour = self.finding, _COLOURS[self.finding.severity]
-        head = Text.assemble((f"{finding.severity}[{finding.rule}]", colour), (": ", "bold"))
+        head = Styled.assemble((f"{finding.severity}[{finding.rule}]", colour), (": ", "bold"))
         yield from wrapped(head, one_line(finding.message), self.width, "bold", indent=self.gutter + 3)
         yield from self._place(finding.at, None, "-->", "^", colour)
         for previous, spot in zip((finding.at, *finding.related), finding.related, strict=False):
@@ -76,16 +76,16 @@ class _FindingLayout:
         ]:
             if body:
                 yield from wrapped(
-                    Text.assemble((" " * self.gutter + " = ", _FRAME), (f"{label}: ", "bold")), body, self.width
+                    Styled.assemble((" " * self.gutter + " = ", _FRAME), (f"{label}: ", "bold")), body, self.width
                 )
 
-    def _row(self, number: int | None = None, text: str = "", style: str = "") -> Text:
-        return Text.assemble((f"{number or '':>{self.gutter}} |", _FRAME), (f" {text}" if text else "", style))
+    def _row(self, number: int | None = None, text: str = "", style: str = "") -> Styled:
+        return Styled.assemble((f"{number or '':>{self.gutter}} |", _FRAME), (f" {text}" if text else "", style))
 
-    def _pointer(self, arrow: str, location: str) -> Text:
-        return Text.assemble((" " * self.gutter + arrow + " ", _FRAME), location)
+    def _pointer(self, arrow: str, location: str) -> Styled:
+        return Styled.assemble((" " * self.gutter + arrow + " ", _FRAME), location)
 
-    def _place(self, spot: Place, previous: Place | None, arrow: str, mark: str, colour: str) -> Iterator[Text]:
+    def _place(self, spot: Place, previous: Place | None, arrow: str, mark: str, colour: str) -> Iterator[Styled]:
         if previous:
             yield self._row()
         already_shown = (previous.source, self.finding.at.source) if previous else ()
@@ -117,33 +117,33 @@ class _FindingLayout:
             yield self._row(None, underline, colour)
             yield from self._label(label, max(min(start, self.room - len(label)), 0), colour)
 
-    def _label(self, label: str, column: int, colour: str) -> Iterator[Text]:
+    def _label(self, label: str, column: int, colour: str) -> Iterator[Styled]:
         for line in textwrap.wrap(one_line(label), self.room - column, break_on_hyphens=False):
             yield self._row(None, " " * column + line, colour)
 
 
-def finding_lines(finding: Finding, width: int) -> Iterator[Text]:
+def finding_lines(finding: Finding, width: int) -> Iterator[Styled]:
     return _FindingLayout(finding, width).lines()
 
 
-def problem_lines(problem: Problem, width: int) -> Iterator[Text]:
+def problem_lines(problem: Problem, width: int) -> Iterator[Styled]:
     location = dump_location(problem)
-    head = Text.assemble(("error", _COLOURS["error"]), (": ", "bold"))
+    head = Styled.assemble(("error", _COLOURS["error"]), (": ", "bold"))
     yield from wrapped(head, f"{location}: {problem.message}" if location else problem.message, width, indent=2)
 
 
-def summary_lines(result: Result, width: int) -> Iterator[Text]:
+def summary_lines(result: Result, width: int) -> Iterator[Styled]:
     for skip in skipped_by_reason(result):
-        yield from wrapped(Text("skipped ", "dim"), skip, width, "dim", indent=2)
+        yield from wrapped(Styled("skipped ", "dim"), skip, width, "dim", indent=2)
     for sentence in left_out(result):
-        yield from wrapped(Text(), sentence, width, "dim")
+        yield from wrapped(Styled(), sentence, width, "dim")
     on_machine = f" for {one_line(result.topology)}" if result.topology else ""
-    yield from wrapped(Text(), f"Read {what_was_read(result)} {how_it_was_read(result)}{on_machine}.", width)
+    yield from wrapped(Styled(), f"Read {what_was_read(result)} {how_it_was_read(result)}{on_machine}.", width)
     worst = "error" if result.errors else result.findings[0].severity if result.findings else None
-    yield Text(verdict(result), _COLOURS[worst] if worst else "bold green")
+    yield Styled(verdict(result), _COLOURS[worst] if worst else "bold green")
 
 
-def render(result: Result, width: int = 80) -> Text:
+def render(result: Result, width: int = 80) -> Styled:
     blocks = [finding_lines(finding, width) for finding in result.findings]
     blocks += [problem_lines(problem, width) for problem in result.errors]
     if result.modules or result.logs:

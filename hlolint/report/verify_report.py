@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hlolint.analysis.equivalence import DUMP_STAGES
 from hlolint.api import Finding
 from hlolint.dump import Problem
 from hlolint.report.json_report import finding_object, json_text
+from hlolint.report.styled import Styled
+from hlolint.report.terminal import finding_lines, join_blocks, problem_lines, wrapped
 from hlolint.report.words import one_line
 from hlolint.units import BYTE_UNITS, format_rounded_up
 from hlolint.wording import plural
-
-if TYPE_CHECKING:
-    from rich.text import Text
 
 VERSION = 1
 _LABELS = {
@@ -140,12 +139,9 @@ def _helpers(checks: list[Check]) -> list[Check]:
     return helpers if len(helpers) > 1 else []
 
 
-def render(verification: Verification, width: int = 80) -> "Text":
-    from rich.text import Text
+def render(verification: Verification, width: int = 80) -> Styled:
 
-    from hlolint.report.terminal import finding_lines, join_blocks, problem_lines, wrapped
-
-    def rows() -> Iterator[Text]:
+    def rows() -> Iterator[Styled]:
         helpers = _helpers(verification.checks)
         left_out = set(map(id, helpers))
         repeats = Counter(check.module for check in verification.checks)
@@ -154,12 +150,12 @@ def render(verification: Verification, width: int = 80) -> "Text":
             title = f"{check.module} ({plural(check.devices, 'device')})"
             if repeats[check.module] > 1:
                 title += f", {check.file}"
-            yield from wrapped(Text(f"{label:<13}", colour), one_line(title), width)
+            yield from wrapped(Styled(f"{label:<13}", colour), one_line(title), width)
             for sentence in _sentences(check):
-                yield from wrapped(Text(" " * 13), sentence, width)
+                yield from wrapped(Styled(" " * 13), sentence, width)
         if helpers:
             yield from wrapped(
-                Text(f"{'helpers':<13}", "bold"), f"{plural(len(helpers), 'small program')}: {_tally(helpers)}", width
+                Styled(f"{'helpers':<13}", "bold"), f"{plural(len(helpers), 'small program')}: {_tally(helpers)}", width
             )
 
     blocks = [finding_lines(check.finding, width) for check in verification.checks if check.finding]
@@ -171,7 +167,7 @@ def render(verification: Verification, width: int = 80) -> "Text":
         )
         if largest.status == "not-checked" and len(verification.checks) > 1:
             tally += f" The largest, {one_line(largest.module)}, was not checked."
-        blocks += [rows(), wrapped(Text(), tally, width, "bold")]
+        blocks += [rows(), wrapped(Styled(), tally, width, "bold")]
     return join_blocks(blocks)
 
 

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from hlolint.api import Example, Finding, Instruction, Module, Program, Rule, collectives, device_grid, place
-from hlolint.graph import group_mode
 
 from .groups import groups_misfit, permute_misfit, shape_misfit
 from .pairing import cyclic_sends, unmatched_transfers, unpaired_starts
@@ -82,18 +81,20 @@ class InvalidDeviceGroups(Rule):
     def _misfits(self, module: Module, *, is_verified: bool) -> Iterator[tuple[Instruction, str, str]]:
         """Shapes are slow to read, and XLA has checked those of a module that it made itself (`is_verified`)."""
         verdicts: dict[object, str | None] = {}
+        if not collectives(module):
+            return
+        whole_grid = device_grid(module)
+        if not whole_grid.is_declared and whole_grid.devices > 1:
+            self.skip("the module does not state its device count, so groups are checked only against each other")
         for collective in collectives(module):
-            instruction, kind, grid = collective.instruction, collective.kind, device_grid(module)
-            if not grid.is_declared and grid.devices > 1:
-                self.skip("the module does not state its device count, so groups are checked only against each other")
+            instruction, kind, mode, grid = collective.instruction, collective.kind, collective.mode, whole_grid
             focus = "source_target_pairs" if kind == "collective-permute" else "replica_groups"
-            mode = group_mode(instruction)
             lacks_channel = mode == "cross-replica" and instruction.flag("use_global_device_ids")
             if module.is_fragment:  # people leave attributes out, so only those that are there count
                 if instruction.attribute(focus) is None or (kind == "all-to-all" and _lacks_dimension(instruction)):
                     continue
                 lacks_channel, grid = False, grid._replace(is_declared=grid.is_declared and "replica" not in mode)
-            key: tuple[object, ...] = (instruction.opcode, instruction.attribute(focus), mode, lacks_channel)
+            key: tuple[object, ...] = (instruction.opcode, collective.grouping, lacks_channel)
             if kind != "all-reduce" and not is_verified:
                 key += (
                     instruction.shape,

@@ -31,7 +31,7 @@ class Transfer(NamedTuple):
 
     @property
     def group_size(self) -> int:
-        """For pairs, the most devices that they link. Finding that imports networkx, so it is done on demand."""
+        """For pairs, the most devices that they link."""
         return max(self.pattern.largest_linked_set, 2) if self.pattern.style == "pairs" else self.members
 
     @property
@@ -55,7 +55,7 @@ class Transfer(NamedTuple):
         """The bytes of one execution, in the unit that the pattern's `Load` is for."""
         if self.pattern.style != "ring":
             return self.operand_bytes
-        return self.wire_bytes * self.group_size / max(self.group_size - 1, 1)
+        return self.wire_bytes * self.members / max(self.members - 1, 1)
 
 
 def find_transfers(module: Module, count: int, device_ids: Sequence[int] | None) -> list[Transfer]:
@@ -63,11 +63,11 @@ def find_transfers(module: Module, count: int, device_ids: Sequence[int] | None)
     patterns = _Patterns(count, _slice_positions(module, count, device_ids))
     transfers = []
     for collective in collectives(module):
-        if collective.wire_bytes and collective.runs.count:
-            kind = collective.effective_kind
-            pattern = patterns.of(_STYLES.get(kind, "ring"), collective.groups)
-            sizes = collective.group_size, collective.operand_bytes, collective.wire_bytes
-            transfers.append(Transfer(collective.instruction, kind, pattern, *sizes, collective.runs))
+        operand_bytes = collective.operand_bytes
+        if (wire_bytes := collective.wire_bytes_for(operand_bytes)) and (runs := collective.runs).count:
+            kind, groups = collective.effective_kind, collective.groups
+            pattern, size = patterns.of(_STYLES.get(kind, "ring"), groups), groups.largest_size
+            transfers.append(Transfer(collective.instruction, kind, pattern, size, operand_bytes, wire_bytes, runs))
     for send, kind, pattern in _sends(module, patterns, device_ids or ()):
         operand_bytes = send.operands[0].shape.bytes
         size = 2 if pattern.style == "pairs" else max(pattern.largest_linked_set, 2)

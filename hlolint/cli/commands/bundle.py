@@ -5,7 +5,7 @@ import click
 
 from hlolint.cli import options
 from hlolint.cli.gate import Command, Gate
-from hlolint.cli.output import console, echo, plug_in_output_on_stderr, show, width_of
+from hlolint.cli.output import Screen, echo, plug_in_output_on_stderr
 from hlolint.engine.settings import UsageError
 
 
@@ -29,10 +29,10 @@ def command(paths: tuple[str, ...], output: str, redact: bool, **flags: Any) -> 
     gate = Gate(flags, paths)
     gate.settings = gate.settings._replace(confined=True)
     result = gate.lint(paths)
-    errors = console(stderr=True)
+    errors = Screen(stderr=True)
     for problem in result.errors:
-        for line in problem_lines(problem, width_of(errors)):
-            show(errors, line)
+        for line in problem_lines(problem, errors.width):
+            errors.show(line)
     if not result.modules:
         return 2
     has_output = result.logs or result.errors or result.explained_failures

@@ -27,7 +27,7 @@ def command(paths: tuple[str, ...], show_all: bool, grouping: str | None, output
     With a topology, also the slowest link that it crosses and a modelled time.
     """
     from hlolint.analysis.traffic import collective_table
-    from hlolint.cli.output import console, echo, progress_line, width_of
+    from hlolint.cli.output import Screen, echo, progress_line
     from hlolint.engine.linting import topology_of
     from hlolint.report import collectives
     from hlolint.report.words import dump_location
@@ -39,7 +39,7 @@ def command(paths: tuple[str, ...], show_all: bool, grouping: str | None, output
     if output_format == "json":
         sys.stdout.write(collectives.render_json(tables, problems, grouping))
     else:
-        echo(collectives.render_text(tables, width_of(console()), None if show_all else _MOST_ROWS, grouping), nl=False)
+        echo(collectives.render_text(tables, Screen().width, None if show_all else _MOST_ROWS, grouping), nl=False)
         for problem in problems:
             echo(f"error: {dump_location(problem)}: {problem.message}", err=True)
     return 2 if problems else 0

@@ -6,7 +6,7 @@ import click
 
 from hlolint.cli import options
 from hlolint.cli.gate import Command, Gate
-from hlolint.cli.output import console, show, width_of
+from hlolint.cli.output import Screen
 
 
 def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -63,8 +63,6 @@ def command(
     if flags["output_format"] == "json":
         sys.stdout.write(diff_report.render_json(comparison))
     else:
-        target = console(flags["color"], stderr=not comparison.programs)
-        show(
-            target, diff_report.render(comparison, SourceFiles(gate.settings.source_roots).with_text, width_of(target))
-        )
+        screen = Screen(flags["color"], stderr=not comparison.programs)
+        screen.show(diff_report.render(comparison, SourceFiles(gate.settings.source_roots).with_text, screen.width))
     return comparison.exit_code(gate.settings.fail_on)

@@ -5,7 +5,7 @@ import click
 
 from hlolint.cli import options
 from hlolint.cli.gate import Command, Gate
-from hlolint.cli.output import console, show, width_of
+from hlolint.cli.output import Screen
 
 
 @click.command(cls=Command)
@@ -31,6 +31,6 @@ def command(paths: tuple[str, ...], shows_all: bool, output_format: str, color: 
     if output_format == "json":
         sys.stdout.write(memory_report.render_json(survey))
     else:
-        target, locate = console(color, stderr=not survey.profiles), SourceFiles(settings.source_roots).with_text
-        show(target, memory_report.render(survey, locate, width_of(target), is_whole=shows_all))
+        screen, locate = Screen(color, stderr=not survey.profiles), SourceFiles(settings.source_roots).with_text
+        screen.show(memory_report.render(survey, locate, screen.width, is_whole=shows_all))
     return 2 if survey.errors or not survey.profiles else 0

@@ -19,7 +19,7 @@ def command(paths: tuple[str, ...], shows_all: bool, output_format: str, **flags
     A GPU's or a TPU's dump names its machine. For a CPU's dump, name the one to model with --topology.
     """
     from hlolint.analysis.step import step_of, time_table
-    from hlolint.cli.output import echo, plain_width, progress_line
+    from hlolint.cli.output import Screen, echo, progress_line
     from hlolint.engine.linting import topology_of
     from hlolint.report import time_report
     from hlolint.report.words import dump_location
@@ -32,7 +32,7 @@ def command(paths: tuple[str, ...], shows_all: bool, output_format: str, **flags
     if output_format == "json":
         sys.stdout.write(time_report.render_json(tables, problems))
     else:
-        echo(time_report.render_text(tables, plain_width(), shows_all=shows_all), nl=False)
+        echo(time_report.render_text(tables, Screen().width, shows_all=shows_all), nl=False)
         for problem in problems:
             echo(f"error: {dump_location(problem)}: {problem.message}", err=True)
     return 2 if problems else 0

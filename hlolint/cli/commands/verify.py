@@ -6,7 +6,7 @@ import click
 
 from hlolint.cli import options
 from hlolint.cli.gate import Gate
-from hlolint.cli.output import console, progress_line, show, width_of
+from hlolint.cli.output import Screen, progress_line
 from hlolint.units import COUNT, SIZE, parse_amount
 
 
@@ -71,6 +71,6 @@ def command(
     if output_format == "json":
         sys.stdout.write(verify_report.render_json(verification))
     else:
-        target = console(color, stderr=not verification.checks)
-        show(target, verify_report.render(verification, width_of(target)))
+        screen = Screen(color, stderr=not verification.checks)
+        screen.show(verify_report.render(verification, screen.width))
     return verification.exit_code

@@ -63,7 +63,7 @@ class ProtoInstruction(Instruction):
         self.head = head
         self.name = head.name
         self.opcode = intern(head.opcode)
-        self.line = self._shape = self._operands = self._callees = self._attributes = None
+        self.line = self._shape = self._operands = self._callees = self._attributes = self._target = None
 
     @property
     def _proto_module(self) -> "ProtoModule":

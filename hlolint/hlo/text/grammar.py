@@ -12,7 +12,6 @@ same result. A computation that does not fit that scan goes through the full gra
 
 import re
 from contextlib import suppress
-from itertools import count
 from sys import intern
 
 from hlolint.hlo.errors import MAX_LINE_BYTES, MAX_NESTING, HloError, too_deep
@@ -32,11 +31,15 @@ _TABLE_TITLE = deferred(r"(?:FileNames|FunctionNames|FileLocations|StackFrames)\
 _TABLE_ROWS = deferred(rf"(?:\s*\d+\s+(?:{STRING}|\{{[^{{}}]*\}}))*")
 _COMPUTATION = deferred(rf"(ENTRY\s{SPACE})?%?({NAME}){SPACE}(?=[({{])")
 _ENTRY_LINE = deferred(r"(?m)^[ \t]*ENTRY\s")
-_PRINTED_COMPUTATION = deferred(rf"(ENTRY )?%?({NAME})(?: \([^\n]*)? \{{(?=\n)")
-_PRINTED_LINE = deferred(
-    r"\n  (ROOT %|ROOT |%|)([-.0-9A-Z_a-z]+) = ([a-z][^ \n]*|\([^\n]*?\)) ([-0-9a-z]+)\("
-    r"([^()\n]*(?:\)|(?<![a-z])\()[^\n]*)"  # an operand's shape may hold `(`, but a nested op needs the grammar
+_PRINTED_COMPUTATION = deferred(rf"\n*(ENTRY )?%?({NAME})(?: \([^\n]*)? \{{(?=\n)")
+_PRINTED = (
+    r"\n  (%%|ROOT %%|ROOT |)([-.0-9A-Z_a-z]+) = ([a-z][^ ]*|\([^\n]*?\)) ([-0-9a-z]+)\("
+    r"([^()\n]*[()](?<![a-z]\()[^\n]*%s)"  # an operand's shape may hold `(`, but a nested op needs the grammar
 )
+_PRINTED_LINE = deferred(_PRINTED % "")
+_PRINTED_LINES = deferred(_PRINTED % r'(?:(?<=\{)(?:\n["}][^\n]*)+)?')
+"""The JSON in the attributes of a Pallas kernel is printed over several lines."""
+_END_OF_BODY = deferred(r'\n\}(?![^\n]*\n(?:["}]|  ))')
 _ASSIGNMENT = deferred(rf"(ROOT\s+)?(%?)({NAME}){SPACE}={SPACE}")
 _OPCODE = deferred(rf"{SPACE}([a-z][\w\-]*){SPACE}\(")
 _OPERAND = deferred(rf"{SPACE}%?([\w.\-#]+){SPACE}")
@@ -138,11 +141,14 @@ class Parser:
         module = self.module
         self.read_header()
         entry = None
-        while opening := self._read_trailing_opening() if entry else self._read_computation_opening():
+        opening = self._read_computation_opening()
+        while opening:
             computation = self._read_body(opening[2])
-            self._read_attributes()
             if opening[1]:
                 entry = computation
+            if entry or not (opening := self._read_printed_opening()):
+                self._read_attributes()
+                opening = self._read_trailing_opening() if entry else self._read_computation_opening()
         if entry is None and (not module.computations or self._entry_is_missing()):
             raise self._error("the ENTRY computation")
         module.entry = entry or module.computations[-1]
@@ -187,12 +193,17 @@ class Parser:
         self.position = end
         return None
 
+    def _read_printed_opening(self) -> re.Match[str] | None:
+        opening = _PRINTED_COMPUTATION.match(self.text, self.position) if self._quick else None
+        if opening:
+            self.position = opening.end()
+        return opening
+
     def _read_computation_opening(self) -> re.Match[str] | None:
         """Moves past the `{`. None where the module has ended and other text follows."""
         self._skip()
         text = self.text
-        if self._quick and (opening := _PRINTED_COMPUTATION.match(text, self.position)):
-            self.position = opening.end()
+        if opening := self._read_printed_opening():
             return opening
         opening = _COMPUTATION.match(text, self.position)
         if not opening:
@@ -223,33 +234,45 @@ class Parser:
 
     def _scan_printed_body(self, computation: Computation) -> bool:
         text, start = self.text, self.position
-        end = text.find("\n}", start)
-        if end <= start or text[start] != "\n":
+        ending = _END_OF_BODY.search(text, start)
+        if not ending or (end := ending.start()) == start or text[start] != "\n":
             return False
-        rows = _PRINTED_LINE.findall(text, start, end)
-        first_line = self.line_at(start) + 1
-        if len(rows) != self.line_at(end) - first_line + 1 or text.count("{", start, end) != text.count(
-            "}", start, end
-        ):
+        body = text[start:end]
+        if body.count("{") != body.count("}"):
             return False
-        instructions = [
-            TextInstruction(computation, line, prefix, name, intern(shape), intern(opcode), tail)
-            for line, (prefix, name, shape, opcode, tail) in zip(count(first_line), rows)
-        ]
+        line_count, rows = body.count("\n"), _PRINTED_LINE.findall(body)
+        is_wrapped = len(rows) != line_count
+        if is_wrapped:
+            rows = _PRINTED_LINES.findall(body)
+            if sum(1 + tail.count("\n") for *_, tail in rows) != line_count:
+                return False
+        instructions, line, plain_opcodes, has_new_opcodes = [], self.line_at(start), self._plain_opcodes, False
+        for prefix, name, shape, opcode, tail in rows:
+            line += 1
+            instructions.append(TextInstruction(computation, line, prefix, name, intern(shape), intern(opcode), tail))
+            if is_wrapped:
+                line += tail.count("\n")
+            if opcode not in plain_opcodes:
+                has_new_opcodes = True
         computation.instructions = instructions  # type: ignore[assignment]
-        computation.root = instructions[-1]
-        if not instructions[-1].prefix.startswith("R"):
-            computation.root = next((i for i in instructions if i.prefix.startswith("R")), instructions[-1])
-        if text.find("#", start, end) >= 0:
+        computation.root = last = instructions[-1]
+        if "R" not in last.prefix:
+            computation.root = next((i for i in instructions if "R" in i.prefix), last)
+        if "#" in body:
             self._add_omitted_elements(computation, instructions)
-        if len(rows) > 2 and (new := {row[3] for row in rows} - self._plain_opcodes):
-            shorthand = set(filter(sugar.may_be_async_shorthand, new))
-            self._plain_opcodes |= new - shorthand
-            for instruction in instructions if shorthand else ():
-                if instruction.opcode in shorthand:
-                    sugar.expand_async(instruction)
+        if has_new_opcodes and len(rows) > 2:
+            self._expand_shorthand(instructions)
+        self._mark, self._mark_line = end, line
         self.position = end + 2
         return True
+
+    def _expand_shorthand(self, instructions: list[TextInstruction]) -> None:
+        new = {instruction.opcode for instruction in instructions} - self._plain_opcodes
+        shorthand = set(filter(sugar.may_be_async_shorthand, new))
+        self._plain_opcodes |= new - shorthand
+        for instruction in instructions if shorthand else ():
+            if instruction.opcode in shorthand:
+                sugar.expand_async(instruction)
 
     def _add_omitted_elements(self, computation: Computation, instructions: list[TextInstruction]) -> None:
         known: dict[str, Instruction] = {}
@@ -257,7 +280,7 @@ class Parser:
         for instruction in instructions:
             if "#" in instruction.tail and "#" in instruction.split_tail()[0] and instruction.opcode != "constant":
                 instruction._operands = tuple(
-                    self.operand(name, instruction, known) for name in instruction.operand_names()
+                    [known.get(name) or self.operand(name, instruction, known) for name in instruction.operand_names()]
                 )
             known[instruction.name] = instruction
             computation.instructions.append(instruction)

@@ -18,6 +18,8 @@ _METADATA_FIELD = deferred(rf"(\w+)\s*=\s*({STRING}|\d{{1,18}})")
 _PLAIN_METADATA = deferred(r', metadata=(\{[\w= ]*(?:"[^"\\]*"[\w= ]*)*\})')
 _PLAIN_CALLEE = deferred(rf", (?:calls|to_apply)=%?({NAME})")
 _PLAIN_VALUE = deferred(r'(?:[\w.\-]+|"[^"\\]*"|\{[^{}"/]*(?:\{[^{}"/]*\}[^{}"/]*)*\}|[\[\d,\]]+<=\S*[\])])(?=, |$)')
+_INDEX_COMMENT = deferred(r"/\*index=\d+\*/")
+_PRINTED_OPERANDS = deferred(r"%?[-.#0-9A-Z_a-z]+(?:, %?[-.#0-9A-Z_a-z]+)*")
 _OPERAND_NAME = deferred(r"(?:^|[\s,%])([\w.\-#]+)\s*(?=,|$)")
 _BRACKETED = deferred(r"\[[^\[\]]*\]|\{[^{}]*\}")
 
@@ -39,7 +41,7 @@ class TextInstruction(Instruction):
         self.shape_text = shape_text
         self.opcode = opcode
         self.tail = tail
-        self._shape = self._operands = self._callees = self._attributes = self._metadata = None
+        self._shape = self._operands = self._callees = self._attributes = self._metadata = self._target = None
 
     @property
     def text(self) -> str:
@@ -52,13 +54,16 @@ class TextInstruction(Instruction):
     def split_tail(self) -> tuple[str, str]:
         """(operands, attributes)."""
         inside, closer, rest = self.tail.partition(")")
-        if "(" in inside or "/" in inside or not closer:
+        if "(" in inside or not closer or ("/" in inside and "/" in _INDEX_COMMENT.sub("", inside)):
             end = self._located(end_of_brackets, "(" + self.tail, 0) - 1
             return self.tail[: end - 1], self.tail[end:]
         return inside, rest
 
     def operand_names(self) -> list[str]:
-        listed = strip_comments(self.split_tail()[0])
+        listed = self.split_tail()[0]
+        if _PRINTED_OPERANDS.fullmatch(plain := _INDEX_COMMENT.sub("", listed) if "/" in listed else listed):
+            return plain.replace("%", "").split(", ")
+        listed = strip_comments(listed)
         if "[" in listed:  # each operand has its shape in front
             listed = _BRACKETED.sub("[]", listed)
         return _OPERAND_NAME.findall(listed)
@@ -68,29 +73,32 @@ class TextInstruction(Instruction):
             return ()
         known = self.computation.by_name
         try:
-            operands = [known[name] for name in self.tail.partition(")")[0].replace("%", "").split(", ")]
+            operands = tuple(map(known.__getitem__, self.tail.partition(")")[0].replace("%", "").split(", ")))
         except KeyError:
             try:
-                operands = [known[name] for name in self.operand_names()]
+                operands = tuple(map(known.__getitem__, self.operand_names()))
             except KeyError as missing:
                 raise self.error(f"operand `{missing.args[0]}` is not defined") from None
         line = self.line
         for operand in operands:
             if operand.line >= line:  # type: ignore[operator]
                 raise self.error(f"operand `{operand.name}` is used before it is defined")
-        return tuple(operands)
+        return operands
 
     def _read_attributes(self) -> dict[str, str]:
         return read_attributes(self.split_tail()[1])
 
     def attribute(self, key: str) -> str | None:
-        if self._attributes is None:
-            start = self.tail.find(f", {key}=")
-            if start < 0:
-                return None
-            # With no quote before it, the key is not inside a string.
-            if self.tail.find('"', 0, start) < 0 and (value := _PLAIN_VALUE.match(self.tail, start + len(key) + 3)):
-                return value[0]
+        if self._attributes is not None:
+            return self._attributes.get(key)
+        if key not in self.tail:
+            return None
+        before, is_found, rest = self.tail.partition(f", {key}=")
+        if not is_found:
+            return None
+        # With no quote before it, the key is not inside a string.
+        if '"' not in before and (value := _PLAIN_VALUE.match(rest)):
+            return value[0]
         return self.attributes.get(key)
 
     def _read_callees(self) -> tuple[Computation, ...]:
@@ -113,6 +121,12 @@ class TextInstruction(Instruction):
         if callee is None:
             raise self.error(f"computation `{name}` is not defined")
         return callee
+
+    @property
+    def tuple_index(self) -> int:
+        index = self.tail.partition("), index=")[2].partition(",")[0]
+        is_plain = index.isdecimal() and len(index) < 10 and self.opcode == "get-tuple-element"
+        return int(index) if is_plain and self._attributes is None else super().tuple_index
 
     @property
     def _text_module(self) -> "TextModule":
@@ -140,6 +154,8 @@ class TextInstruction(Instruction):
         return metadata
 
     def _read_metadata(self) -> Metadata:
+        if "metadata" not in self.tail:
+            return NO_METADATA
         start = self.tail.find(", metadata={")
         # With no quote before it, the key is not inside a string.
         if start >= 0 and self.tail.find('"', 0, start) < 0 and (plain := _PLAIN_METADATA.match(self.tail, start)):
@@ -248,11 +264,7 @@ class TextModule(Module):
         return any("metadata=" in instruction.tail for instruction in listed)
 
     def with_attribute(self, key: str) -> list[Instruction]:
-        listed: list[TextInstruction]
-        found = []
-        for computation in self.computations:
-            listed = computation.instructions  # type: ignore[assignment]
-            found += [i for i in listed if key in i.tail]
+        found = [i for home in self.computations for i in home.instructions if key in i.tail]  # type: ignore[attr-defined]
         return [instruction for instruction in found if instruction.attribute(key) is not None]
 
 

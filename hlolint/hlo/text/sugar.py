@@ -130,13 +130,10 @@ def sort_callees_first(module: Module) -> None:
         for computation in module.computations
     }
     try:
-        module.computations = list(TopologicalSorter(graph).static_order())
+        module.reorder(list(TopologicalSorter(graph).static_order()))
     except CycleError as cycle:
         looped: Computation = cycle.args[1][0]
         raise looped.root.error(f"computation `{looped.name}` calls itself") from None
-    for index, computation in enumerate(module.computations):
-        computation.index = index
-    vars(module).pop("by_opcode", None)  # it follows the order
 
 
 def is_inline_callee(key: str, value: str) -> bool:
