@@ -111,10 +111,9 @@ class CollectiveTupleSharding(Rule):
 
 def _is_for_gspmd(module: Module) -> bool:
     grid = device_grid(module)
-    if not annotated(module) or (grid.is_declared and grid.partitions == 1):
+    if has_shardy_marks(module) or not annotated(module) or (grid.is_declared and grid.partitions == 1):
         return False
-    is_named = any(leaf.mesh for i in annotated(module)[:20] if i.sharding for leaf in i.sharding.leaves)
-    return not is_named and not has_shardy_marks(module)
+    return not any(leaf.mesh for i in annotated(module)[:20] if i.sharding for leaf in i.sharding.leaves)
 
 
 def _sharded_origin(collective: Instruction) -> Instruction | None:

@@ -11,15 +11,16 @@ from typing import IO, NamedTuple
 from hlolint.analysis.sources import is_library
 from hlolint.dump.log_text import CLOCK, LONGEST_PREFIX, blocks
 from hlolint.hlo import Source
+from hlolint.patterns import deferred
 
-_FRAME = re.compile(
+_FRAME = deferred(
     r'File \\?"(?P<a>[^"\n]{1,1000}?)\\?", line (?P<a_line>\d{1,9})'  # Python
     r"|(?<![^\s│])(?P<b>[^\s:│]{1,1000}\.py):(?P<b_line>\d{1,9})(?:: in |, in | in |: $)",  # pytest, IPython and rich
     re.MULTILINE,
 )
-_PYTEST_LAST_FRAME = re.compile(r"^(\S{1,1000}\.py):(\d{1,9}): \w+Error$", re.MULTILINE)
+_PYTEST_LAST_FRAME = deferred(r"^(\S{1,1000}\.py):(\d{1,9}): \w+Error$", re.MULTILINE)
 _PYTHON_TRACEBACK = "Traceback (most recent call last)"
-_PYTEST_TRACEBACK = re.compile(r"___ \S[^\n]{0,200} ___")
+_PYTEST_TRACEBACK = deferred(r"___ \S[^\n]{0,200} ___")
 _LONGEST_TRACEBACK = 200
 _LONGEST_WRAPPED = 2000
 _LINES_AFTER_ERROR_NAME = 4

@@ -19,11 +19,12 @@ from hlolint.dump.names import (
 )
 from hlolint.dump.run_folder import LOG
 from hlolint.hlo.wire import find_module
+from hlolint.patterns import deferred
 
 COMPILER_INPUTS = ("module.mlir", "compile_options.", "topology.")
 _MOST_IDS_APART = 64
 _SNIFFED_BYTES = 256 << 10
-_MAY_HOLD_HLO = re.compile(r"(^[^.]*|\.(txt|hlo|hlotxt|pb|md|bin|hlo_module|\d+)|_optimizations)$", re.IGNORECASE)
+_MAY_HOLD_HLO = deferred(r"(^[^.]*|\.(txt|hlo|hlotxt|pb|md|bin|hlo_module|\d+)|_optimizations)$", re.IGNORECASE)
 
 
 class RunSize(NamedTuple):

@@ -8,11 +8,12 @@ from hlolint.dump.embedded import holds_hlo
 from hlolint.dump.files import DumpError, DumpFile, Problem
 from hlolint.dump.log_text import blocks
 from hlolint.dump.names import foreign_suffix, parse_file_name
+from hlolint.patterns import deferred
 
 _CHUNK = 1 << 20
 """In characters."""
 _LONGEST_MESSAGE = 8192
-_WRITE_FAILURE = re.compile(
+_WRITE_FAILURE = deferred(
     r"Could not (?:write XLA (?:debug )?data to (?P<path>[^\n]{1,4096}?): "
     r"|create directory(?:: [^\n]{1,4096}\. Error: | [^\n]{1,4096} for dumping))[^\r\n]{0,4096}"
 )

@@ -1,12 +1,11 @@
 """What all readers of a log share: its text in pieces of bounded size, and the parts of a line's prefix."""
 
-import re
 from collections.abc import Iterator
 from typing import IO
 
 from hlolint.patterns import deferred
 
-CLOCK = re.compile(r"\d\d?:\d\d:\d\d(?:[.,]\d+)?|(?<![\d.])\d+\.\d+(?![\d.])|\d{10,}")
+CLOCK = deferred(r"\d\d?:\d\d:\d\d(?:[.,]\d+)?|(?<![\d.])\d+\.\d+(?![\d.])|\d{10,}")
 """A time of day, or a count of seconds. It differs between the lines of one process."""
 LONGEST_PREFIX = 1000
 WORD = r"[\w.\-]+"

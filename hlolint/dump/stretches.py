@@ -48,8 +48,12 @@ class Stretch:
 
     @property
     def has_ended(self) -> bool:
-        most = _LONGEST_PAUSE if "\n" in self._parts[-1] else MAX_LINE_BYTES
-        return self._pause > 0 and (self._pause > most or self.is_closed)
+        if not self._pause:
+            return False
+        return self._pause > (_LONGEST_PAUSE if "\n" in self._parts[-1] else MAX_LINE_BYTES) or self.is_closed
+
+    def following(self) -> "Stretch":
+        return Stretch(self.line + sum(text.count("\n") for text in self._parts))
 
     def take_text(self) -> str:
         text, self._parts = "".join(self._parts), []
@@ -57,18 +61,13 @@ class Stretch:
 
 
 def stretches(stream: IO[str]) -> Iterator[Stretch]:
-    line, stretch = 1, Stretch(1)
+    stretch = Stretch(1)
     for text, is_header in _divided_at_headers(stream):
-        if is_header and (stretch.is_closed or not stretch.has_header):
-            if stretch.holds_hlo:
-                yield stretch
-            stretch = Stretch(line)
+        if stretch.has_ended or (is_header and (stretch.is_closed or not stretch.has_header)):
+            ended, stretch = stretch, stretch.following()
+            if ended.holds_hlo:
+                yield ended
         stretch.add(text, is_header=is_header)
-        line += text.count("\n")
-        if stretch.has_ended:
-            if stretch.holds_hlo:
-                yield stretch
-            stretch = Stretch(line)
     if stretch.holds_hlo:
         yield stretch
 

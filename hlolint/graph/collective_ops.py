@@ -31,14 +31,16 @@ class Collective:
         is_fused = self.kind == "all-reduce" and instruction.computation.name.startswith("all-reduce-scatter")
         self.effective_kind = "reduce-scatter" if is_fused else self.kind
         """What runs. The TPU compiler spells a reduce-scatter as a fusion of an all-reduce and a slice."""
+        self._groups: DeviceGroups | None = None
+        self._operand_bytes: int | None = None
 
     @property
     def groups(self) -> DeviceGroups:
         """In flattened ids, `replica * partitions + partition`. For a permute, its (source, target) pairs."""
-        known, key = _resolved(self.instruction.computation.module), (self.kind, self.grouping)
-        if key not in known:
-            known[key] = self._resolve()
-        return known[key]
+        if self._groups is None:
+            known, key = _resolved(self.instruction.computation.module), (self.kind, self.grouping)
+            self._groups = known.get(key) or known.setdefault(key, self._resolve())
+        return self._groups
 
     def _resolve(self) -> DeviceGroups:
         grid = device_grid(self.instruction.module)
@@ -55,6 +57,11 @@ class Collective:
     @property
     def operand_bytes(self) -> int:
         """Per device. Offsets and sizes that only steer the op are left out."""
+        if self._operand_bytes is None:
+            self._operand_bytes = self._read_operand_bytes()
+        return self._operand_bytes
+
+    def _read_operand_bytes(self) -> int:
         operands = self.instruction.operands
         if self.kind == "ragged-all-to-all":
             # Its sizes are data. The devices cannot send more than they hold, nor more than they have room to receive.
@@ -69,13 +76,10 @@ class Collective:
     @property
     def wire_bytes(self) -> int:
         """What each device sends in one execution, on a ring."""
-        return self.wire_bytes_for(self.operand_bytes)
-
-    def wire_bytes_for(self, operand_bytes: int) -> int:
         groups = self.groups
         if self.kind == "collective-permute" and all(source == target for source, target in groups.members):
             return 0
-        return ring_bytes(self.effective_kind, operand_bytes, groups.largest_size)
+        return ring_bytes(self.effective_kind, self.operand_bytes, groups.largest_size)
 
     @property
     def runs(self) -> Runs:

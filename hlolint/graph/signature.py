@@ -107,7 +107,7 @@ class Signature:
 
     def __init__(self, module: Module, other: Module | None) -> None:
         self._module = module
-        self._other = other if other and other.is_partitioned != module.is_partitioned else None
+        self._other = other
 
     @cached_property
     def arguments(self) -> dict[tuple[Instruction, Path], Leaf]:
@@ -130,7 +130,10 @@ class Signature:
 
 
 def signature_of(module: Module, other: Module | None = None) -> Signature:
-    signature: Signature = module.facts.setdefault((Signature, other), Signature(module, other))
+    other = other if other and other.is_partitioned != module.is_partitioned else None
+    if (Signature, other) not in module.facts:
+        module.facts[Signature, other] = Signature(module, other)
+    signature: Signature = module.facts[Signature, other]
     return signature
 
 

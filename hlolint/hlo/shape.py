@@ -61,10 +61,15 @@ class Shape:
         """The width of one element."""
         self.bytes: int = sum([own.bytes for own in elements]) if elements else (self.size * self.bits + 7) // 8
         """The size of the data, without the padding that tiles add."""
+        self._key: tuple[object, ...] = (element_type, dims, dynamic, *[own._key for own in elements])
+
+    @property
+    def leaves(self) -> tuple["Shape", ...]:
+        return self._leaves if self.is_tuple else (self,)
 
     @cached_property
-    def leaves(self) -> tuple["Shape", ...]:
-        return tuple([leaf for _, leaf in self._indexed_leaves]) if self.is_tuple else (self,)
+    def _leaves(self) -> tuple["Shape", ...]:
+        return tuple([leaf for _, leaf in self._indexed_leaves])
 
     @cached_property
     def leaf_numbers(self) -> dict[tuple[int, ...], int]:
@@ -98,10 +103,10 @@ class Shape:
         return f"Shape({self._text})"
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Shape) and self._text == other._text)
+        return self is other or (isinstance(other, Shape) and self._key == other._key)
 
     def __hash__(self) -> int:
-        return hash(self._text)
+        return hash(self._key)
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-
 from hlolint.analysis.attribution import Attribution
 from hlolint.analysis.changes import BufferChange, CollectiveChange
 from hlolint.analysis.traffic import CollectiveRow
@@ -14,8 +13,8 @@ from hlolint.hlo import Source
 from hlolint.report.comparison import Comparison, Growth, ProgramChange, StepTimes
 from hlolint.report.json_report import attribution_fields, finding_object, json_text
 from hlolint.report.memory_report import Locate, buffer_object, describe
-from hlolint.report.terminal import finding_lines, join_blocks, problem_lines, wrapped
 from hlolint.report.styled import Styled
+from hlolint.report.terminal import finding_lines, join_blocks, problem_lines, wrapped
 from hlolint.report.words import layer_and_phase, location, one_line, source_location
 from hlolint.units import format_bytes, format_seconds
 from hlolint.wording import plural, shorten

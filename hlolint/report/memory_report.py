@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-
 from hlolint.analysis.attribution import Attribution
 from hlolint.analysis.memory import Buffer, Group, MemoryProfile
 from hlolint.api import Place
@@ -12,8 +11,8 @@ from hlolint.dump import Problem
 from hlolint.hlo import Source
 from hlolint.hlo.op_names import layer_kind
 from hlolint.report.json_report import attribution_fields, json_text
-from hlolint.report.terminal import join_blocks, problem_lines, wrapped
 from hlolint.report.styled import Styled
+from hlolint.report.terminal import join_blocks, problem_lines, wrapped
 from hlolint.report.words import layer_and_phase, one_line, source_location
 from hlolint.units import format_bytes
 from hlolint.wording import plural, shorten

@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-
 from hlolint.api import Finding, Place
 from hlolint.dump import Problem
 from hlolint.engine.result import Result

@@ -7,7 +7,6 @@ names and, for TPUs, the rules that turn a slice shape into a grid.
 from __future__ import annotations
 
 import re
-from difflib import get_close_matches
 from functools import cache
 from math import prod
 from pathlib import Path
@@ -83,9 +82,13 @@ def preset_names() -> tuple[str, ...]:
     return tuple(sorted((path.stem for path in _FOLDER.glob("*.toml")), key=_natural_order))
 
 
+def _text_of(name: str) -> str:
+    return (_FOLDER / f"{name}.toml").read_text(encoding="utf-8")
+
+
 @cache
 def load_preset(name: str) -> Preset:
-    data = parse_toml((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+    data = parse_toml(_text_of(name))
     facts = data.pop("preset", {})
     topology = topology_from_table(data, name)
     noun, has_memory_pool = facts.get("node_noun", "node"), facts.get("has_memory_pool", False)
@@ -96,6 +99,11 @@ def all_presets() -> list[Preset]:
     return [load_preset(name) for name in preset_names()]
 
 
+def presets_with(text: str) -> list[Preset]:
+    """Those whose files have this text. The others are not parsed, which takes a millisecond for each."""
+    return [load_preset(name) for name in preset_names() if text in _text_of(name)]
+
+
 def find_preset(name: str) -> Preset | None:
     if name in preset_names():
         return load_preset(name)
@@ -104,6 +112,8 @@ def find_preset(name: str) -> Preset | None:
 
 def near_names(name: str) -> list[str]:
     """The presets that a misspelled or shortened name may stand for."""
+    from difflib import get_close_matches
+
     owners = {alias: p.topology.name for p in all_presets() for alias in p.names}
     near = [alias for alias in owners if len(name) > 1 and name in alias]
     near = near or get_close_matches(name, owners, n=4, cutoff=0.6)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from math import prod
 
-from hlolint.topology.catalog import Preset, all_presets, format_shape
+from hlolint.topology.catalog import Preset, format_shape, presets_with
 from hlolint.topology.fabrics import Grid, Link, Switch
 from hlolint.topology.gpu_config import card_link, card_speed, number
 from hlolint.topology.model import Topology
@@ -44,7 +44,7 @@ def _tpu(text: str, device_count: int) -> Topology | None:
     wrap = tuple((_axes(arguments, "wrap") or {}).get(axis) == "true" for axis in "xyz")
     slices = max(1, len(re.findall(r"\bslice_info\b", text)))
     chip = f"{version[1]} {_string(arguments, 'variant')}".strip()
-    preset = next((p for p in all_presets() if chip in p.facts.get("dump_versions", ())), None)
+    preset = next((p for p in presets_with(f'"{chip}"') if chip in p.facts.get("dump_versions", ())), None)
     if preset:
         topology = _known_tpu(preset, shape, wrap, _string(arguments, "chip_config_name"))
     else:
@@ -93,7 +93,7 @@ def _gpu(config: str, layout: tuple[str, int, int] | None, device_count: int) ->
     if layout is None and not card and memory is None:
         return None
     card = card or (layout and layout[0]) or "GPU"
-    cards = [p for p in all_presets() if p.facts.get("card", "\0") in card]
+    cards = [p for p in presets_with("card =") if p.facts.get("card", "\0") in card]
     like = max(cards, key=lambda p: len(p.facts["card"])).topology if cards else None
     speed = like.speed if like else card_speed(config)
     if speed and (bandwidth := number(config, "memory_bandwidth")):  # cards of one name can differ in their memory

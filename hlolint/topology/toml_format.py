@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from hlolint.topology.fabrics import Fabric, Grid, Island, Link, Switch, Wiring
@@ -152,6 +151,8 @@ class _Table:
         known = sorted(allowed)
         for key in data:
             if key not in known:
+                from difflib import get_close_matches
+
                 near = get_close_matches(key, known, n=1)
                 hint = f"did you mean `{near[0]}`?" if near else f"the keys are {', '.join(known)}"
                 raise self.error(key, f"is not a known key; {hint}")

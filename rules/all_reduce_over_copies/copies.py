@@ -37,13 +37,13 @@ def summed_copies(replication: Replication, before: Module | None) -> Iterator[C
     has_no_repeats = before is not None and not _repeats_data(before)
     has_updates = "dynamic-update-slice" in module.by_opcode
     for collective in module.find(*REDUCING_COLLECTIVES):
+        if before is None and not _is_partitioners(collective, before, user_sums_alike=False):
+            continue
         # A combined all-reduce has the name of only one of its parts.
         is_combined = len(collective.operands) > 1
         if not has_no_repeats and (
             not has_updates if is_combined else _ADDS_TERMS.search(primitive(collective.op_name))
         ):
-            continue
-        if before is None and not _is_partitioners(collective, before, user_sums_alike=False):
             continue
         for operand in (operand for value in graph.values(collective) for operand in graph.operands(value)):
             writes = _writes_into_zeros(replication, operand)
@@ -65,11 +65,9 @@ def summed_copies(replication: Replication, before: Module | None) -> Iterator[C
 def _is_partitioners(collective: Instruction, before: Module | None, user_sums_alike: bool) -> bool:
     if before is not None and not user_sums_alike:
         return not _USERS_SUM.search(primitive(collective.op_name))  # a custom partitioning rule brings its own
-    if len(collective.operands) > 1 or _USERS_SUM.search(primitive(collective.op_name)):
-        return False
-    return collective.frontend_attributes.get("is_spmd_generated") == "true" or bool(
-        _PICKS.search(primitive(collective.op_name))
-    )
+    name = primitive(collective.op_name)
+    is_marked = collective.frontend_attributes.get("is_spmd_generated") == "true" or bool(name and _PICKS.search(name))
+    return is_marked and len(collective.operands) <= 1 and not _USERS_SUM.search(name)
 
 
 def _is_join(collective: Instruction, writes: list[Value]) -> bool:

@@ -13,7 +13,7 @@ from hlolint.api import Instruction, Module, Value, value_graph
 from hlolint.graph import Loop, is_unchanged, trip_count, walk
 from hlolint.hlo.ops import RESHAPES_AND_CASTS
 
-from .shifts import Shift
+from .shifts import Shift, batch_sizes
 
 _CHOICES = ("select", "conditional", "scatter", "dynamic-update-slice", "partition-id", "replica-id")
 """One of these lets the first stage take a new microbatch in place of what the last stage sent."""
@@ -55,7 +55,7 @@ class _Spot(NamedTuple):
 class Schedules:
     def __init__(self, module: Module, shifts: Mapping[Instruction, Shift]) -> None:
         self._graph, self._flops = value_graph(module), forward_flops(module)
-        sizes = {size for product in self._flops for size in _batch_sizes(product.instruction)}
+        sizes = {size for product in self._flops for size in batch_sizes(product.instruction)}
         self._shifts = {op: one for op, one in shifts.items() if one.is_between_devices or one.stages in sizes}
         self._ticks: dict[Value, _Tick] = {}
 
@@ -101,7 +101,7 @@ class Schedules:
     def _is_stage(self, tick: _Tick, shift: Shift) -> bool:
         if shift.is_between_devices:
             return tick.chooses or not shift.is_ring
-        batched = frozenset(one for one in tick.products if shift.stages in _batch_sizes(one.instruction))
+        batched = frozenset(one for one in tick.products if shift.stages in batch_sizes(one.instruction))
         return 2 * self._total(batched) > self._total(tick.products)
 
     def _pipeline(self, chain: list[Value]) -> Pipeline:
@@ -167,11 +167,3 @@ class Schedules:
         """Where a select has a shifted side, the other side is only for the stage at one end."""
         sides = self._graph.operands(value)[1:] if value.opcode == "select" else []
         return [side for side in sides if side.instruction in self._shifts] or self._graph.inputs(value)
-
-
-def _batch_sizes(product: Instruction) -> list[int]:
-    """A `vmap` over stages gives each of their products a batch dimension, or groups of features."""
-    if product.opcode == "convolution":
-        return list(product.integers("feature_group_count"))
-    dims = product.operands[0].shape.dims
-    return [dims[axis] for axis in product.integers("lhs_batch_dims") if 0 <= axis < len(dims)]

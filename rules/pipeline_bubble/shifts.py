@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlolint.api import Instruction, Module, value_graph
+from hlolint.hlo.ops import having
 
 
 class Shift(NamedTuple):
@@ -15,12 +16,16 @@ class Shift(NamedTuple):
 
 def find_shifts(module: Module) -> dict[Instruction, Shift]:
     found = {}
-    for op in module.find("collective-permute", "concatenate", "pad"):
+    sizes = {size for product in module.find(*having("contracts")) for size in batch_sizes(product)} - {0, 1}
+    lengths = sizes | {size + 1 for size in sizes}
+    for op in module.find("collective-permute", *(("concatenate", "pad") if sizes else ())):
         if op.opcode == "collective-permute":
             shift = _along_devices(op)
+        elif lengths.isdisjoint(op.shape.dims):
+            continue
         else:
             shift = next((Shift(stages, False) for stages in _shifted_lengths(op) if stages > 1), None)
-        if shift:
+        if shift and (shift.is_between_devices or shift.stages in sizes):
             found[op] = shift
     return found
 
@@ -58,3 +63,12 @@ def _shifted_lengths(op: Instruction) -> Iterator[int]:
                 yield length - 1
         elif op.opcode == "pad" and operand.shape == op.shape:
             yield length
+
+
+def batch_sizes(product: Instruction) -> list[int]:
+    """A `vmap` over stages gives each of their products a batch dimension, or groups of features."""
+    if product.opcode == "convolution":
+        return list(product.integers("feature_group_count"))
+    axes = product.integers("lhs_batch_dims")
+    dims = product.operands[0].shape.dims if axes and product.operands else ()
+    return [dims[axis] for axis in axes if 0 <= axis < len(dims)]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from statistics import mode
 from typing import NamedTuple
 
 from hlolint.api import Computation, Instruction, value_graph, without_numbers
@@ -25,8 +24,8 @@ class UnrolledLoop(NamedTuple):
 def unrolled_loop(computation: Computation, sizes: Mapping[Computation, int], fewest: float) -> UnrolledLoop | None:
     alike: dict[Hashable, list[Instruction]] = {}
     for op in computation.instructions:
-        if op.stack and op.opcode != "get-tuple-element":
-            alike.setdefault((op.opcode, is_backward(op.op_name), *op.stack), []).append(op)
+        if op.opcode != "get-tuple-element" and (stack := op.stack):
+            alike.setdefault((op.opcode, is_backward(op.op_name), *stack), []).append(op)
         elif op.opcode == "call":  # older JAX gives the call of a jitted function no line, and its own copy of it
             alike.setdefault(tuple(without_numbers(callee.name) for callee in op.callees), []).append(op)
 
@@ -37,7 +36,7 @@ def unrolled_loop(computation: Computation, sizes: Mapping[Computation, int], fe
     instructions = sum(map(size_of, repeated))
     if not repeated or 2 * instructions < sum(map(size_of, alike.values())):
         return None
-    repeats = mode(map(len, repeated))  # a helper's line is there several times in each trip
+    repeats = Counter(map(len, repeated)).most_common(1)[0][0]  # a helper's line is there several times in each trip
     members = {op for ops in repeated for op in ops}
 
     def in_loop(*opcodes: str) -> list[Instruction]:

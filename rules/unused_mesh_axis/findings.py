@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from hlolint.analysis.advice import Advice
 from hlolint.analysis.attribution import attribution_of
-from hlolint.analysis.copies import ArgumentUse, Constraints, MeshUse, named, of_each_kind, repeats_of
+from hlolint.analysis.copies import ArgumentUse, MeshUse, named, of_each_kind, repeats_of
 from hlolint.analysis.costs import Cost, memory_cost
 from hlolint.analysis.splits import overlaps, spell
 from hlolint.analysis.step import is_forward
@@ -209,6 +209,8 @@ class Reporter:
                 yield finding
 
     def _activation(self, largest: WideResult, sent: Sequence[WideResult]) -> Finding | None:
+        from hlolint.analysis.copies import Constraints
+
         constraints = Constraints(self._use, self._axis)
         origins = self._use.origins(largest.product, 1 if largest.transfer else self._axis.size)
         constraint = next((found for origin in origins for found in constraints.after(origin)), None)

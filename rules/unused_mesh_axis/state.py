@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from hlolint.analysis.copies import ArgumentUse, MeshUse
 from hlolint.analysis.splits import overlaps
+from hlolint.api import Sharding
 from hlolint.hlo.devices import AxisRef
 from hlolint.hlo.dimensions import operand_dimensions
 from hlolint.hlo.op_names import is_backward
@@ -32,10 +33,15 @@ class Copied(NamedTuple):
 def copied_bytes(use: MeshUse, axis: AxisRef) -> tuple[int, int]:
     """Of the arguments that lack the axis, and of all. A cheap test, before each one's role is worked out."""
     copied = total = 0
+    lacks_axis: dict[tuple[Sharding | None, int], bool] = {}
     for leaf in use.account.signature.arguments.values():
-        total += leaf.local.bytes
-        spec = use.account.convert(leaf.sharding, leaf.value) if leaf.local.rank > 1 else None
-        copied += leaf.local.bytes if spec and not any(overlaps(axis, axes) for axes in spec) else 0
+        local = leaf.local
+        total += local.bytes
+        if local.rank > 1:
+            if (key := (leaf.sharding, local.rank)) not in lacks_axis:
+                spec = use.account.convert(leaf.sharding, leaf.value)
+                lacks_axis[key] = bool(spec) and not any(overlaps(axis, axes) for axes in spec or ())
+            copied += local.bytes if lacks_axis[key] else 0
     return copied, total
 
 

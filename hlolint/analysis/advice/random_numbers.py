@@ -1,12 +1,11 @@
 """Random numbers that no sharding can split, since JAX draws them without `jax_threefry_partitionable`."""
 
-import re
-
 from hlolint.dump import Program
 from hlolint.graph import fact
 from hlolint.hlo import Instruction, Module
+from hlolint.patterns import deferred
 
-_SAMPLER = re.compile(r"threefry|random_bits|jit\(_(?:uniform|normal|truncated_normal|bernoulli|randint|gumbel)")
+_SAMPLER = deferred(r"threefry|random_bits|jit\(_(?:uniform|normal|truncated_normal|bernoulli|randint|gumbel)")
 _FLAG = '`jax.config.update("jax_threefry_partitionable", True)`'
 
 

@@ -12,8 +12,8 @@ from hlolint.hlo.ops import COLLECTIVES
 
 def kind_of(product: Instruction) -> Hashable:
     """The same for a product in each of a model's equal layers."""
-    shapes = tuple(operand.shape for operand in product.operands)
-    return product.shape, shapes, layer_kind(product.op_name), product.metadata.frame_id or product.metadata.source
+    op_name, source, frame_id = product.metadata
+    return product.shape, *[operand.shape for operand in product.operands], layer_kind(op_name), frame_id or source
 
 
 def first_array(op: Value) -> Value:

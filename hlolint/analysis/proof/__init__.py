@@ -4,11 +4,18 @@ The original is read into terms. Each value of the partitioned stage is then des
 elements each device holds. A failed proof says nothing by itself. Only single elements that differ are reported.
 """
 
+from typing import TYPE_CHECKING
+
+from hlolint import lazy
 from hlolint.analysis.proof.cones import is_shallow
 from hlolint.analysis.proof.domain.per_device import per_device
 from hlolint.analysis.proof.domain.splits import TileSplit, summed_groups
-from hlolint.analysis.proof.evidence import Allowance, Sampling, Witness
 from hlolint.analysis.proof.flow import ArrayFlow
 from hlolint.analysis.proof.proving import first_gap, first_missed, prove
 from hlolint.analysis.proof.relating import Relation
-from hlolint.analysis.proof.sampling import sample_ops, sample_outputs
+
+if TYPE_CHECKING:
+    from hlolint.analysis.proof.evidence import Allowance, Sampling, Witness
+    from hlolint.analysis.proof.sampling import sample_ops, sample_outputs
+else:
+    __getattr__ = lazy.exports(__name__, "evidence", "sampling")

@@ -5,8 +5,15 @@ its kind, its mesh axes, its size and the metadata around it (`marks`, `evidence
 no reason.
 """
 
-from hlolint.analysis.reasons.explainer import Explainer
-from hlolint.analysis.reasons.sentences import Reason, ReasonKind
+from typing import TYPE_CHECKING
+
+from hlolint import lazy
 from hlolint.analysis.reasons.weights import Weights, argument_behind
+
+if TYPE_CHECKING:
+    from hlolint.analysis.reasons.explainer import Explainer
+    from hlolint.analysis.reasons.sentences import Reason, ReasonKind
+else:
+    __getattr__ = lazy.exports(__name__, "sentences", "explainer")
 
 __all__ = ["Explainer", "Reason", "ReasonKind", "Weights", "argument_behind"]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hlolint.analysis.costs import Cost
 from hlolint.analysis.machine import machine_of
@@ -11,13 +12,15 @@ from hlolint.analysis.step.flops import Product, product_of, products_of
 from hlolint.analysis.step.kernels import Kernel, Kernels, launcher_of
 from hlolint.analysis.step.pricing import Price, memory_seconds, price, product_seconds
 from hlolint.analysis.step.rewrites import as_compiled
-from hlolint.analysis.step.schedule import Player, Timeline
 from hlolint.analysis.traffic import Traffic, Transfer, traffic_of
 from hlolint.dump import Program
 from hlolint.graph import call_chain, running_computations, runs_of
 from hlolint.hlo import Instruction, Module
 from hlolint.topology import Topology
 from hlolint.topology.model import Speed
+
+if TYPE_CHECKING:
+    from hlolint.analysis.step.schedule import Timeline
 
 _STAND_IN = "dgx-h100"
 _TINY_SECONDS = 5e-4
@@ -114,6 +117,8 @@ class Step:
     @property
     def least_busy_seconds(self) -> float:
         """A closer one, from shapes alone: the products, and the results of the other fusions outside loops."""
+        if not self.is_fused:
+            return self.product_seconds
         with_products = {launcher_of(product.instruction) for product in self.products}
         others = [op for op in self.module.entry.instructions if op.opcode == "fusion" and op not in with_products]
         written = self.seconds_to_move(sum(op.shape.bytes for op in others))
@@ -172,7 +177,9 @@ class Step:
         return sum(cost.seconds * kernel.runs for kernel, cost in self.kernels.values() if not cost.is_compute_bound)
 
     @cached_property
-    def timeline(self) -> Timeline:
+    def timeline(self) -> "Timeline":
+        from hlolint.analysis.step.schedule import Player
+
         seconds = {op: cost.seconds for op, (_, cost) in self.kernels.items()}
         return Player(self.module, seconds, self.transfer_seconds, self._channel if self.is_scheduled else None).play()
 

@@ -1,11 +1,13 @@
 """The FLOPs of the common attention kernels, from their shapes."""
 
 import re
+from functools import lru_cache
 
 from hlolint.hlo import Instruction
 from hlolint.hlo.syntax import integers
+from hlolint.patterns import deferred
 
-_PALLAS_KERNEL = re.compile(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
+_PALLAS_KERNEL = deferred(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
 _PRODUCTS = {"fwd": 2, "dq": 3, "dkv": 4, "bwd": 5}
 """How many products of the size of `q @ k.T` each kernel runs. The backward ones compute the scores again."""
 
@@ -19,7 +21,11 @@ def attention_flops(call: Instruction) -> int:
     if scores := re.search(r"intermediate_tensor_shape.*?dimensions\W+([^\]]*)\]", config):  # cuDNN
         keys = integers(scores[1].replace('"', ""))[-1:]
         return _flops(products, call.operands[0].shape.size, sum(keys), is_causal='CAUSAL"' in config)
-    # Transformer Engine
+    return _transformer_engine_flops(products, config)
+
+
+@lru_cache(maxsize=16)
+def _transformer_engine_flops(products: int, config: str) -> int:
     stated = {key: int(number) for key, number in re.findall(r"(\w+) = (\d{1,18}) :", config)}
     queries = stated.get("input_batch", 0) * stated.get("attn_heads", 0) * stated.get("q_max_seqlen", 0)
     width = stated.get("head_dim") or (stated.get("qk_head_dim", 0) + stated.get("v_head_dim", 0)) // 2

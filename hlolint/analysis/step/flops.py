@@ -12,8 +12,11 @@ from hlolint.hlo import Instruction, Module, Shape, op_names
 from hlolint.hlo.attributes import WindowDimension
 from hlolint.hlo.ops import RESHAPES_AND_CASTS, having
 from hlolint.hlo.syntax import integers
+from hlolint.patterns import deferred
 
-_STATED_FLOPS = re.compile(r"cost_estimate\W[^}]{0,300}?flops\W+(\d{1,30})")
+_STATED_FLOPS = deferred(r"cost_estimate\W[^}]{0,300}?flops\W+(\d{1,30})")
+_Types = tuple[tuple[int, str], ...]
+"""The width and the name of each operand's type."""
 _MOST_TAPS = 1 << 16  # of a wider window, the taps that meet only padding are counted too
 
 
@@ -44,17 +47,20 @@ def products_of(module: Module) -> list[Product]:
 
 
 def product_of(op: Instruction) -> Product | None:
-    if op.has("contracts") and len(op.operands) > 1:
-        return Product(op, _contraction_flops(op), _kind(op, [operand.shape for operand in op.operands[:2]]))
+    if op.has("contracts") and len(operands := op.operands) > 1:
+        left, right = operands[0].shape, operands[1].shape
+        return Product(op, _contraction_flops(op, left, right), _kind(op, [left, right]))
     if op.opcode == "reduce" and op.operands and op_names.primitive(op.op_name) == "dot_general":
         return _thin_product(op)
-    if op.opcode != "custom-call" or not op.operands or op.has("forwards"):
+    if op.opcode != "custom-call" or op.has("forwards") or not op.operands:
         return None
     stated = _STATED_FLOPS.search(op.attribute("backend_config") or "")
     flops = attention_flops(op) or (int(stated[1]) if stated else 0)
+    if not flops:
+        return None
     floats = (operand.shape for operand in op.operands if operand.shape.element_type.startswith(("f", "bf")))
     narrowest = sorted((shape for shape in floats if shape.rank > 1), key=lambda shape: shape.bits)[:1]
-    return Product(op, flops, _kind(op, narrowest), is_kernel=True) if flops else None
+    return Product(op, flops, _kind(op, narrowest), is_kernel=True)
 
 
 def _thin_product(reduce: Instruction) -> Product | None:
@@ -65,20 +71,28 @@ def _thin_product(reduce: Instruction) -> Product | None:
 
 
 def _kind(op: Instruction, operands: Sequence[Shape]) -> str:
-    settings = " ".join(op.attribute(key) or "" for key in ("algorithm", "operand_precision", "backend_config")).lower()
+    settings = op.attribute("algorithm"), op.attribute("operand_precision"), op.attribute("backend_config")
+    types = tuple([(shape.bits, shape.element_type) for shape in operands])
+    return _arithmetic(" ".join(filter(None, settings)).lower(), types) if any(settings) else _plain_arithmetic(types)
+
+
+@lru_cache(maxsize=64)
+def _plain_arithmetic(types: _Types) -> str:
+    return _arithmetic("", types)
+
+
+def _arithmetic(settings: str, types: _Types) -> str:
     if algorithm := re.search(r"dot_(?:any_)?(bf16|f16|tf32|f32|f64|f8)_(?!\w*_x\d)", settings):
         return algorithm[1]
-    widest = max(operands, key=lambda shape: (shape.bits, shape.element_type != "pred"), default=None)
-    name = widest.element_type if widest else "bf16"
+    bits, name = max(types, key=lambda own: (own[0], own[1] != "pred"), default=(16, "bf16"))
     if name in ("f32", "c64"):
         return "f32" if re.search(r"highest|dot_\w+_x\d", settings) else "tf32"
     if name.startswith(("s", "u", "pred")):
-        return "s8" if widest and widest.bits <= 8 else "f32"
-    return {"c128": "f64"}.get(name, name if widest is None or widest.bits > 8 else "f8")
+        return "s8" if bits <= 8 else "f32"
+    return {"c128": "f64"}.get(name, name if bits > 8 else "f8")
 
 
-def _contraction_flops(op: Instruction) -> int:
-    left, right = (operand.shape for operand in op.operands[:2])
+def _contraction_flops(op: Instruction, left: Shape, right: Shape) -> int:
     result = next(iter(op.shape.leaves), op.shape)
     if op.attribute("dim_labels"):
         return _convolution_flops(op, left, right, result)
@@ -95,7 +109,7 @@ def _contraction_flops(op: Instruction) -> int:
 
 
 def _extent(shape: Shape, axes: Sequence[int]) -> int:
-    return prod(shape.dims[axis] for axis in axes if 0 <= axis < shape.rank)
+    return prod([shape.dims[axis] for axis in axes if 0 <= axis < shape.rank])
 
 
 def _convolution_flops(op: Instruction, image: Shape, kernel: Shape, result: Shape) -> int:

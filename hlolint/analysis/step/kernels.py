@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from hlolint.analysis.step.flops import Product
-from hlolint.graph import Value, call_chain, runs_of, value_graph, walk
+from hlolint.graph import Value, runs_of, value_graph, walk
 from hlolint.hlo import Computation, Instruction, Module, Shape
 from hlolint.hlo.ops import ELEMENTWISE, MANUAL_BORDERS, OPCODES, RESHAPES_AND_CASTS, having
 
@@ -52,10 +52,8 @@ class Kernel(NamedTuple):
 
 def launcher_of(op: Instruction) -> Instruction:
     """The outermost fusion around the op, or else the op."""
-    for caller in call_chain(op.computation):
-        if caller.opcode != "fusion":
-            break
-        op = caller
+    while (callers := op.computation.callers) and callers[0].opcode == "fusion":
+        op = callers[0]
     return op
 
 

@@ -19,8 +19,10 @@ class Price(NamedTuple):
 
 def product_seconds(products: Iterable[Product], speed: Speed) -> float:
     """Of one run of each, if memory keeps up."""
-    at_peak = (p.flops / speed.peak(p.kind) / (_KERNEL_SHARE if p.is_kernel else 1) for p in products)
-    return sum(at_peak) / speed.compute_efficiency
+    at_peak = 0.0
+    for product in products:
+        at_peak += product.flops / speed.peak(product.kind) / (_KERNEL_SHARE if product.is_kernel else 1)
+    return at_peak / speed.compute_efficiency
 
 
 def memory_seconds(size: float, speed: Speed) -> float:

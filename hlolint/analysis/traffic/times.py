@@ -19,17 +19,23 @@ class Timer:
         self._router = Router(machine)
         self._order = order
         self._timings: dict[tuple[Pattern, str], Timing | None] = {}
+        self._seconds: dict[tuple[Pattern, str, int, int, int], float | None] = {}
 
     def load(self, pattern: Pattern) -> Load:
         return self._router.load(pattern, self._order)
 
     def seconds(self, transfer: Transfer) -> float | None:
         """Of one execution. None if the speed of a link is unknown."""
-        key = transfer.pattern, transfer.kind
-        if key not in self._timings:
-            self._timings[key] = timing_of(self.machine, self.load(transfer.pattern), transfer.kind)
-        timing = self._timings[key]
-        return timing.seconds(transfer.volume) if timing else None
+        key = transfer.pattern, transfer.kind, transfer.members, transfer.operand_bytes, transfer.wire_bytes
+        if key not in self._seconds:
+            timing = self._timing(transfer.pattern, transfer.kind)
+            self._seconds[key] = timing.seconds(transfer.volume) if timing else None
+        return self._seconds[key]
+
+    def _timing(self, pattern: Pattern, kind: str) -> Timing | None:
+        if (pattern, kind) not in self._timings:
+            self._timings[pattern, kind] = timing_of(self.machine, self.load(pattern), kind)
+        return self._timings[pattern, kind]
 
 
 def timer_for(program: Program, machine: Topology) -> Timer | None:

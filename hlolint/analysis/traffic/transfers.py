@@ -63,11 +63,11 @@ def find_transfers(module: Module, count: int, device_ids: Sequence[int] | None)
     patterns = _Patterns(count, _slice_positions(module, count, device_ids))
     transfers = []
     for collective in collectives(module):
-        operand_bytes = collective.operand_bytes
-        if (wire_bytes := collective.wire_bytes_for(operand_bytes)) and (runs := collective.runs).count:
+        if (wire_bytes := collective.wire_bytes) and (runs := collective.runs).count:
             kind, groups = collective.effective_kind, collective.groups
-            pattern, size = patterns.of(_STYLES.get(kind, "ring"), groups), groups.largest_size
-            transfers.append(Transfer(collective.instruction, kind, pattern, size, operand_bytes, wire_bytes, runs))
+            pattern = patterns.of(_STYLES.get(kind, "ring"), groups)
+            sizes = groups.largest_size, collective.operand_bytes, wire_bytes
+            transfers.append(Transfer(collective.instruction, kind, pattern, *sizes, runs))
     for send, kind, pattern in _sends(module, patterns, device_ids or ()):
         operand_bytes = send.operands[0].shape.bytes
         size = 2 if pattern.style == "pairs" else max(pattern.largest_linked_set, 2)
