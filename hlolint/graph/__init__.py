@@ -26,5 +26,5 @@ from hlolint.graph.facts import fact
 from hlolint.graph.loops import Runs, enclosing_loops, invariant_values, is_unchanged, runs_of, trip_count
 from hlolint.graph.signature import Leaf, signature_of
 from hlolint.graph.solver import Solver
-from hlolint.graph.values import Loop, Value, ValueGraph, async_start, value_graph
+from hlolint.graph.values import Loop, Value, ValueGraph, async_start, value_fact, value_graph
 from hlolint.graph.walks import Search, walk

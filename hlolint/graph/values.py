@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
-from functools import partial
+from functools import partial, wraps
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from hlolint.graph.calls import CallSite, Frame, Frames
 from hlolint.graph.facts import fact
@@ -14,6 +14,7 @@ from hlolint.hlo import Instruction, Module, Shape
 from hlolint.hlo.ops import COLLECTIVES, CONTROL_FLOW, OPCODES, having
 from hlolint.hlo.shape import UNKNOWN
 
+T = TypeVar("T")
 Path = tuple[int, ...]
 _COMPUTING = frozenset(OPCODES) - having("structural", "forwards", "async", "control-flow") - {"custom-call"}
 """The opcodes that pass nothing on, whatever their attributes are."""
@@ -127,6 +128,8 @@ class ValueGraph:
     def __init__(self, module: Module) -> None:
         self._frames = Frames(module)
         self._producers: dict[Value, Value] = {}
+        self._indices: dict[Instruction, list[int | None]] = {}
+        self._uses: dict[Value, tuple[Use, ...]] = {}
         self._loops: dict[tuple[Frame, Instruction], Loop | None] = {}
 
     def value(self, instruction: Instruction, path: Path = ()) -> Value:
@@ -250,6 +253,11 @@ class ValueGraph:
 
     def uses(self, value: Value) -> Iterator[Use]:
         """One step forward. From a whole tuple, each of its elements is followed."""
+        if value not in self._uses:
+            self._uses[value] = tuple(self._find_uses(value))
+        return iter(self._uses[value])
+
+    def _find_uses(self, value: Value) -> Iterator[Use]:
         frame, instruction, path = value
         if instruction is frame.computation.root:
             if frame is self._frames.top:
@@ -258,13 +266,22 @@ class ValueGraph:
                 yield from self._leave(site, value)
         if instruction.opcode == "parameter" and (loop := self.loop_of(value)):
             yield Use("forward", Value(loop.condition, loop.condition.computation.parameters[0], path))
-        for user in instruction.users:
-            for number in (n for n, operand in enumerate(user.operands) if operand is instruction):
-                copies = self._copies(Value(frame, user), number, path)
+        for user in self._element_users(instruction, path[0]) if path else instruction.users:
+            reader, operands, number = _value((frame, user, ())), user.operands, -1
+            for _ in range(operands.count(instruction)):
+                number = operands.index(instruction, number + 1)
+                copies = None if user.opcode in _COMPUTING else self._copies(reader, number, path)
                 if copies is None:
-                    yield Use("read", Value(frame, user), number)
+                    yield Use("read", reader, number)
                 else:
-                    yield from (Use("forward", copy) for copy in copies)
+                    for copy in copies:
+                        yield Use("forward", copy)
+
+    def _element_users(self, whole: Instruction, index: int) -> list[Instruction]:
+        """The users of a tuple, without those that take another element. A loop's state has hundreds."""
+        if whole not in self._indices:
+            self._indices[whole] = [u.tuple_index if u.opcode == "get-tuple-element" else None for u in whole.users]
+        return [user for user, own in zip(whole.users, self._indices[whole], strict=True) if own in (index, None)]
 
     def _leave(self, site: CallSite, result: Value) -> Iterator[Use]:
         caller, path = Value(site.frame, site.caller), result.path
@@ -282,7 +299,7 @@ class ValueGraph:
         """Where the part at `path` of an operand goes. None if the user computes with it."""
         instruction, opcode, info = user.instruction, user.opcode, user.instruction.info
         if opcode == "tuple":
-            return [user._replace(path=(number, *path))]
+            return [_value((user.frame, instruction, (number, *path)))]
         if opcode == "get-tuple-element":
             return _element(user, instruction.tuple_index, path)
         if opcode == "while":
@@ -301,7 +318,7 @@ class ValueGraph:
             )
             return [parameter for n in bound for parameter in self._parameter(start, 0, n, path) or ()] or None
         if "forwards" in info.traits:
-            return [] if number else [user._replace(path=path)]
+            return [] if number else [_value((user.frame, instruction, path))]
         return _async_copies(user, number, path) if "async" in info.traits else None
 
     def _parameter(self, caller: Value, branch: int, number: int, path: Path) -> list[Value] | None:
@@ -328,7 +345,7 @@ class ValueGraph:
 
 
 def _element(user: Value, index: int, path: Path) -> list[Value]:
-    return [user._replace(path=path[1:])] if not path or path[0] == index else []
+    return [_value((user.frame, user.instruction, path[1:]))] if not path or path[0] == index else []
 
 
 def _async_sources(value: Value) -> list[Value]:
@@ -358,3 +375,17 @@ def _async_copies(user: Value, number: int, path: Path) -> list[Value] | None:
 @fact
 def value_graph(module: Module) -> ValueGraph:
     return ValueGraph(module)
+
+
+def value_fact(compute: Callable[[Value], T]) -> Callable[[Value], T]:
+    """Like `fact`, for a question about one value that is asked again and again."""
+
+    @wraps(compute)
+    def lookup(value: Value) -> T:
+        facts = value.frame.computation.module.facts
+        known: dict[Value, T] = facts.get(compute) or facts.setdefault(compute, {})
+        if value not in known:
+            known[value] = compute(value)
+        return known[value]
+
+    return lookup

@@ -173,7 +173,8 @@ class Instruction:
         return target_info(self.target) if opcode == "custom-call" else OPCODES.get(opcode, UNKNOWN_OP)
 
     def has(self, trait: Trait) -> bool:
-        return trait in self.info.traits
+        opcode = self.opcode
+        return trait in (self.info if opcode == "custom-call" else OPCODES.get(opcode, UNKNOWN_OP)).traits
 
     @property
     def gives_new_data(self) -> bool:

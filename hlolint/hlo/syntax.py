@@ -18,13 +18,14 @@ _STRING_OR_COMMENT = deferred(rf"({STRING})|{COMMENT}")
 _KEY = deferred(rf"{SPACE},{SPACE}({NAME})\s*={SPACE}")
 _LETTER = r'[^\s,(){}\[\]"/]'
 _WORD = deferred(f"{_LETTER}+")
-_FLAT = rf'\{{[^{{}}"/]*(?:{STRING}[^{{}}"/]*)*\}}'
-_FLAT_BRACES = deferred(_FLAT)
+_FLAT_BRACES = deferred(rf'\{{[^{{}}"/]*(?:{STRING}[^{{}}"/]*)*\}}')
 _MESH_GROUPS_TAIL = deferred(r"\s*(?:,\s*device_ids\s*=\s*\((?:[^()]|\([^()]*\))*\)\s*)?\{[^{}]*\}")
-_BRACES = rf'\{{[^{{}}"/]*(?:(?:{STRING}|%s)[^{{}}"/]*)*\}}'
+_USUAL_STRING = r'"[^"]*(?:(?<=[^\\]\\)"[^"]*)*(?<!\\)"'
+"""Several times quicker than `STRING`. It fails on a quote after two backslashes."""
+_BRACES = rf'\{{[^{{}}"/]*(?:(?:{_USUAL_STRING}|%s)[^{{}}"/]*)*\}}'
+_ENCLOSED = rf'{_BRACES % (_BRACES % (_BRACES % "(?!)"))}|{_USUAL_STRING}|\[[^\[\]"/]*\]|\([^()"/]*\)'
 _PRINTED_ATTRIBUTE = deferred(
-    rf", ({NAME})=(?![,\s]|\Z)"
-    rf'({_LETTER}*(?:(?:{_BRACES % (_BRACES % _FLAT)}|{STRING}|\[[^\[\]"/]*\]|\([^()"/]*\)){_LETTER}*)*)(?=, |\Z)'
+    rf", ({NAME})=(?![,\s]|\Z)({_LETTER}*(?:(?:{_ENCLOSED}){_LETTER}*)*)(?=, |\Z)"
     r"|[\s\S]+"  # anything else gives an empty key
 )
 _INTEGER = deferred(r"-?\d{1,30}")

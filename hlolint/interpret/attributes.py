@@ -79,6 +79,7 @@ _CHOICES = {
     ("rng-bit-generator", "algorithm"): ("rng_default", "rng_philox", "rng_three_fry"),
     ("triangular-solve", "transpose_a"): ("ADJOINT", "NO_TRANSPOSE", "TRANSPOSE"),
 }
+_WITH_KNOWN_VALUES = frozenset(("window", *(key for _, key in _CHOICES)))
 
 
 @cache
@@ -87,8 +88,9 @@ def _known(opcode: str) -> frozenset[str]:
 
 
 def first_unknown_attribute(instruction: Instruction) -> str | None:
-    known = _known(instruction.opcode)
-    for key, value in instruction.attributes.items():
+    known, attributes = _known(instruction.opcode), instruction.attributes
+    is_plain = known.issuperset(attributes) and _WITH_KNOWN_VALUES.isdisjoint(attributes)
+    for key, value in () if is_plain else attributes.items():
         if key not in known:
             return f"the attribute `{key[:60]}`"
         if (choices := _CHOICES.get((instruction.opcode, key))) and value not in choices:
@@ -96,7 +98,8 @@ def first_unknown_attribute(instruction: Instruction) -> str | None:
         for field in parse_fields(value) if key == "window" else ():
             if field not in _WINDOW_FIELDS:
                 return f"the window's `{field[:60]}`"
-    return next((f"the proto field {number}" for number in instruction.unknown_fields), None)
+    fields = instruction.unknown_fields
+    return f"the proto field {fields[0]}" if fields else None
 
 
 def check_attributes(instruction: Instruction) -> None:

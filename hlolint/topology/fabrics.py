@@ -88,6 +88,15 @@ class Grid:
 
     def route(self, a: int, b: int) -> list[Hop]:
         """Axis by axis, the short way round each."""
+        if (a, b) not in self._routes:
+            self._routes[a, b] = self._find_route(a, b)
+        return self._routes[a, b]
+
+    @cached_property
+    def _routes(self) -> dict[tuple[int, int], list[Hop]]:
+        return {}
+
+    def _find_route(self, a: int, b: int) -> list[Hop]:
         hops = []
         for axis, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
             here = a // stride % size

@@ -30,7 +30,10 @@ def exposed(rule: Rule, step: Step) -> Finding | None:
         return None
     dependence = Dependence(step)
     longest = sorted(step.timeline.waits, key=lambda wait: -wait.seconds)[:_MOST_EXAMINED]
-    waits = [wait for wait in longest if _could_overlap(step, wait, dependence, has_no_overlap=has_no_overlap)]
+    waits = [wait for wait in longest if not _must_run_alone(step, wait)]
+    if step.share(sum(wait.exposed_seconds for wait in waits)) < least:
+        return None  # this spares a healthy step the reasons of its collectives, which are slow to find
+    waits = [wait for wait in waits if _could_overlap(step, wait, dependence, has_no_overlap=has_no_overlap)]
     seconds = min(sum(wait.exposed_seconds for wait in waits), step.busy_seconds)
     if step.share(seconds) < least or _hidden_share(waits) >= _WELL_HIDDEN:
         return None
@@ -63,9 +66,12 @@ def _hidden_share(waits: Sequence[Wait]) -> float:
     return 1 - sum(wait.exposed_seconds for wait in waits) / total if total else 1.0
 
 
+def _must_run_alone(step: Step, wait: Wait) -> bool:
+    """Only some TPUs can run a reduce-scatter beside other work."""
+    return step.program.backend == "tpu" and wait.transfer.kind == "reduce-scatter" and wait.done is None
+
+
 def _could_overlap(step: Step, wait: Wait, dependence: Dependence, *, has_no_overlap: bool) -> bool:
-    if step.program.backend == "tpu" and wait.transfer.kind == "reduce-scatter" and wait.done is None:
-        return False  # only some TPUs can run it beside other work
     is_ring_step = wait.transfer.kind == "collective-permute" and bool(enclosing_loops(wait.start))
     if step.traffic.carries_weights(wait.transfer):
         return True

@@ -23,13 +23,13 @@ _Splits = tuple[list[proof.TileSplit], list[proof.TileSplit]]
 
 
 class _ShownMeter(Meter):
-    def __init__(self, budget: int, progress: Progress | None, task: str) -> None:
+    def __init__(self, budget: int, progress: Progress, task: str) -> None:
         super().__init__(budget)
         self._progress, self._task, self._due = progress, task, 0
 
     def charge(self, work: int) -> None:
         super().charge(work)
-        if self._progress and self.spent >= self._due:
+        if self.spent >= self._due:
             self._due = self.spent + _TICK
             self._progress(f"{self._task}, {self.spent / 1e9:.1f}G of work")
 
@@ -80,7 +80,7 @@ class FullSizeCheck:
             self._obstacle = error
 
     def _meter(self, task: str) -> Meter:
-        return _ShownMeter(self._work, self._progress, task)
+        return _ShownMeter(self._work, self._progress, task) if self._progress else Meter(self._work)
 
     def _allowance(self, task: str) -> proof.Allowance:
         return proof.Allowance(self._meter(task), self._limits.memory, self._limits.seed)

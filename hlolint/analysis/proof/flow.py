@@ -168,7 +168,14 @@ class ArrayFlow:
 
     def _read_op(self, value: Value, kind: str, loop: FlowLoop | None) -> None:
         frame, instruction, _ = value
-        operands = [leaf for operand in instruction.operands for leaf in self._leaves(Value(frame, operand))]
+        operands: list[FlowNode] = []
+        for operand in instruction.operands:
+            known = self._made.get((frame, operand, ()))  # type: ignore[call-overload]
+            operands += [known] if known and not operand.shape.is_tuple else self._leaves(Value(frame, operand))
+        if not instruction.shape.is_tuple and instruction.info.result_index is None:
+            node = self._add(value, kind, loop)
+            node.operands = [] if node.kind == "nothing" else operands
+            return
         paths = [path for path, _ in instruction.shape.indexed_leaves()]
         if (index := instruction.info.result_index) is not None:  # a start also gives its operands, and flags
             paths = [path for path in paths if path[:1] == (index,)]

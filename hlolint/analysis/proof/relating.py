@@ -142,7 +142,7 @@ class Relation:
                 values[node] = self._relate(node, [values[operand] for operand in node.operands])
 
     def _relate(self, node: FlowNode, operands: list[Value | None]) -> Value | None:
-        known = [operand for operand in operands if operand is not None]
+        known = list(filter(None, operands))
         has_all = len(known) == len(operands)
         if not has_all:
             if node.kind not in ("select", "conditional") or operands[0] is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hlolint.analysis.attribution import own_line
 from hlolint.analysis.sources import is_library
-from hlolint.graph import Value, fact, walk
+from hlolint.graph import Value, fact, value_fact, walk
 from hlolint.hlo import Instruction, Module, Source
 from hlolint.hlo.op_names import primitive
 from hlolint.hlo.ops import COLLECTIVES, having
@@ -38,7 +38,12 @@ class Likeness:
 
     def best(self, found: Iterable[Mark | None], expected: Iterable[Mark | None]) -> int | None:
         """Larger for a pair that agrees further. None if no pair can be of one op."""
-        pairs = [(one, other) for other in expected for one in found if one and other and one.key == other.key]
+        pairs = [
+            (one, other)
+            for other in expected
+            for one in found
+            if one and other and one.primitive == other.primitive and one.key == other.key
+        ]
         for pair in pairs:
             if pair not in self._known:
                 self._known[pair] = self._compare(*pair)
@@ -65,6 +70,7 @@ def full_name(value: Value) -> str:
     return name
 
 
+@value_fact
 def mark_of(value: Value) -> Mark | None:
     """Without metadata, as from PyTorch/XLA, only the kind of op is left."""
     instruction = value.instruction

@@ -10,6 +10,7 @@ from hlolint.graph import Collective, Value, running_computations
 from hlolint.hlo import Instruction
 from hlolint.hlo.devices import AxisRef
 from hlolint.hlo.dimensions import operand_dimensions, worked_dimensions
+from hlolint.hlo.ops import having
 
 Cause = Literal[
     "contraction",  # the op sums over a split dimension, so each device gets a partial result
@@ -101,10 +102,10 @@ def guess_needs(account: ShardingAccount) -> Iterator[Need]:
 
 
 def _ops(account: ShardingAccount) -> Iterator[Value]:
+    plumbing = having("structural", "control-flow")
     for computation in running_computations(account.module):
         for instruction in computation.instructions:
-            is_plumbing = instruction.has("structural") or instruction.has("control-flow")
-            if instruction.operands and not is_plumbing and not is_result_sharding(instruction):
+            if instruction.opcode not in plumbing and instruction.operands and not is_result_sharding(instruction):
                 yield from account.graph.values(instruction)
 
 

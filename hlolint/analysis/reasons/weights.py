@@ -8,7 +8,7 @@ from itertools import islice
 from hlolint.analysis.frameworks import is_torch
 from hlolint.analysis.reasons.marks import MOVES, full_name, has_names, result_for
 from hlolint.analysis.splits import ShardingAccount, is_result_sharding
-from hlolint.graph import Value, walk
+from hlolint.graph import Value, value_fact, walk
 from hlolint.hlo.op_names import argument_name, is_backward, scope
 from hlolint.hlo.ops import COLLECTIVES, MANUAL_BORDERS
 
@@ -25,6 +25,7 @@ def _keeps_values(value: Value) -> bool:
     return is_layer or instruction.info.name in _KEEPS_VALUES
 
 
+@value_fact
 def _copied(value: Value) -> list[Value]:
     if sources := value.graph.sources(value):
         return sources
@@ -32,6 +33,7 @@ def _copied(value: Value) -> list[Value]:
     return [operand] if operand else []
 
 
+@value_fact
 def argument_behind(value: Value) -> Value | None:
     """The argument that the value is, after casts, reshapes and the slice that takes one layer of a stack."""
     copies = islice(walk([value], _copied), _MOST_STEPS)

@@ -50,6 +50,7 @@ class ShardingAccount:
         self.graph = value_graph(module)
         self.signature = signature_of(module, compiled)
         self._solver: Solver[Spec | None] = Solver(self.graph, self._infer, None, holder=self.holder)
+        self._holders: dict[Value, Value] = {}
         self._stated: dict[tuple[Instruction, tuple[int, ...]], Spec | None] = {}
 
     def spec(self, value: Value) -> Spec | None:
@@ -65,10 +66,12 @@ class ShardingAccount:
 
     def holder(self, value: Value) -> Value:
         """The nearest value that this one is a copy of, and that has a sharding of its own or is computed."""
-        for found in walk([value], self._only_source):
-            if self.stated(found) is not None:
-                break
-        return found
+        if value not in self._holders:
+            for found in [value] if self.stated(value) is not None else walk([value], self._only_source):
+                if self.stated(found) is not None:
+                    break
+            self._holders[value] = found
+        return self._holders[value]
 
     def _only_source(self, value: Value) -> list[Value]:
         sources = self.graph.sources(value)

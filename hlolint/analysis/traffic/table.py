@@ -29,6 +29,7 @@ class Traffic:
         has_sends = bool(self.module.find("send")) or self.count != _devices_of(self.module)
         self.transfers = find_transfers(self.module, self.count, program.device_ids if has_sends else None)
         self._axes: dict[Pattern, tuple[str, ...]] = {}
+        self._reasons: dict[Transfer, Reason | None] = {}
         self._named: dict[Module, dict[str, Transfer]] = {}
         self._timers: dict[int, tuple[Topology, Timer | None]] = {}
 
@@ -83,7 +84,11 @@ class Traffic:
         """Why it is there, if the dump shows that."""
         if transfer.pattern not in self._axes:
             self._axes[transfer.pattern] = tuple(self.mesh.names[axis] for axis in self.mesh.axes_of(transfer.pattern))
-        return self._explainer.reason(transfer.instruction, transfer.kind, self._axes[transfer.pattern])
+        if transfer not in self._reasons:
+            self._reasons[transfer] = self._explainer.reason(
+                transfer.instruction, transfer.kind, self._axes[transfer.pattern]
+            )
+        return self._reasons[transfer]
 
     def carries_weights(self, transfer: Transfer) -> bool:
         """Or their gradients. Such traffic is the same for any size of batch."""

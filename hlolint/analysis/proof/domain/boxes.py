@@ -49,7 +49,8 @@ def whole(shape: Shape) -> Box:
 def make_box(starts: tuple[PerDevice, ...], sizes: tuple[PerDevice, ...], present: PerDevice = 1) -> Box | None:
     """None if it is empty on every device."""
     for size in sizes:
-        present *= less(0, size)
+        if isinstance(size, DeviceTable) or size <= 0:
+            present *= less(0, size)
     if not isinstance(present, DeviceTable):
         return Box(starts, sizes) if present else None
     donors = stand_ins(present)
@@ -82,9 +83,14 @@ def shifted(box: Box, by: Sequence[PerDevice]) -> Box:
 def intersection(a: Box, b: Box) -> Box | None:
     starts, sizes = [], []
     for a_start, a_size, b_start, b_size in zip(a.starts, a.sizes, b.starts, b.sizes, strict=True):
-        start = larger(a_start, b_start)
+        start, size = a_start, a_size
+        if start != b_start or size != b_size:
+            start = larger(a_start, b_start)
+            size = smaller(a_start + a_size, b_start + b_size) - start
+            if highest(size) <= 0:
+                return None
         starts.append(start)
-        sizes.append(smaller(a_start + a_size, b_start + b_size) - start)
+        sizes.append(size)
     return make_box(tuple(starts), tuple(sizes), a.present * b.present)
 
 

@@ -94,7 +94,7 @@ def chart_of(offsets: tuple[PerDevice, ...], dims: tuple[Dims, ...], core: int) 
     patterns = [digits_through(listed(offset, devices)) for offset in offsets]
     if devices > 1 and None not in patterns and _can_share(found := [digits or () for digits in patterns]):
         firsts = [on_device(offset, 0) for offset in offsets]
-        chart = _chart(_own_digits(dims) + shared_digits(found), firsts, core, 0)
+        chart = _chart([*_own_digits(dims), *shared_digits(tuple(found))], firsts, core, 0)
         if locate(chart, offsets, dims, None):
             return chart
     return chart_by_lanes(offsets, dims, core, classes_by(*offsets))
@@ -157,6 +157,7 @@ def overhang(chart: Chart, offsets: tuple[PerDevice, ...], dims: tuple[Dims, ...
     return Overhang(sizes, present) if present and (sizes or present != 1) else None
 
 
+@lru_cache(maxsize=4096)
 def _axis_along(axes: tuple[Axis, ...], size: int, strides: tuple[int, ...]) -> tuple[int, int] | None:
     """The axis that a digit walks along, and how many coordinates each of its steps takes."""
     operand = next(number for number, stride in enumerate(strides) if stride)
@@ -172,6 +173,8 @@ def _coordinates(chart: Chart, offsets: tuple[PerDevice, ...]) -> tuple[list[Per
     """Of the first element, and what they leave of each offset. They are guessed, and count only if nothing is left."""
     rests = [offset - origin for offset, origin in zip(offsets, chart.origins, strict=True)]
     coordinates: list[PerDevice] = [0] * len(chart.axes)
+    if not any(rests):
+        return coordinates, rests
     for operand, numbers in _solving_order(chart.axes):
         axes = [chart.axes[number] for number in numbers]
         rest = rests[operand] - sum((axis.size - 1) * min(axis.strides[operand], 0) for axis in axes)

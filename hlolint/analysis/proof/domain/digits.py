@@ -20,7 +20,7 @@ _NO_PATTERN = "it takes elements in an order that the proof cannot describe"
 
 
 def size_of(digits: Iterable[Digit]) -> int:
-    return prod(size for size, _ in digits)
+    return prod([size for size, _ in digits])
 
 
 @lru_cache(maxsize=4096)
@@ -87,7 +87,8 @@ def regrouped(dims: Dims, shape: Shape) -> Dims:
     return tuple(reversed(result))
 
 
-def shared_digits(dimensions: Sequence[Digits]) -> list[SharedDigit]:
+@lru_cache(maxsize=4096)
+def shared_digits(dimensions: tuple[Digits, ...]) -> tuple[SharedDigit, ...]:
     """Splits the digits of equally long dimensions until they have the same sizes."""
     if len(set(map(size_of, dimensions))) > 1:
         raise Unrelated("its operands differ in shape")
@@ -104,7 +105,7 @@ def shared_digits(dimensions: Sequence[Digits]) -> list[SharedDigit]:
                 rest.append((own_size // size, stride * size))
             strides.append(stride)
         shared.append((size, tuple(strides)))
-    return shared[::-1]
+    return tuple(shared[::-1])
 
 
 @lru_cache(maxsize=4096)
@@ -141,10 +142,9 @@ def digits_through(positions: Sequence[int]) -> Digits | None:
         stride, size = positions[1] - positions[0], 2
         while size < len(positions) and positions[size] - positions[size - 1] == stride:
             size += 1
-        if len(positions) % size or any(
-            positions[n] - positions[n - 1] != stride for n in range(size, len(positions)) if n % size
-        ):
+        firsts, steps = positions[::size], [stride * step for step in range(size)]
+        if size < len(positions) and list(positions) != [first + step for first in firsts for step in steps]:
             return None
         digits.append((size, stride))
-        positions = positions[::size]
+        positions = firsts
     return tuple(reversed(digits))

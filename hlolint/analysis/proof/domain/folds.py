@@ -18,7 +18,18 @@ from hlolint.analysis.proof.domain.cells import (
 from hlolint.analysis.proof.domain.charts import Overhang, Sizes
 from hlolint.analysis.proof.domain.digits import Digit, Digits, digits_through, joined
 from hlolint.analysis.proof.domain.errors import Unrelated
-from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, device_count, listed, lowest, per_device
+from hlolint.analysis.proof.domain.per_device import (
+    DeviceTable,
+    PerDevice,
+    classes_by,
+    device_count,
+    first_of_each,
+    highest,
+    listed,
+    lowest,
+    per_device,
+    taken,
+)
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, applied, found, integer_range
 from hlolint.analysis.proof.domain.terms import Terms, operands_of
 
@@ -54,7 +65,8 @@ def parts_of(cell: Cell, reducer: Reducer) -> tuple[Part, ...]:
 
 
 def _are_alike(ranges: Sequence[Range]) -> bool:
-    return len({digits for _, digits in ranges}) == 1
+    spellings = [digits for _, digits in ranges]
+    return spellings.count(spellings[0]) == len(spellings)
 
 
 def _shortest(digits: Iterable[Digit]) -> Digits:
@@ -98,6 +110,11 @@ def _end_to_end(ranges: Sequence[Range]) -> Sequence[Range]:
 def ranges_by_device(parts: Sequence[tuple[PerDevice, Hidden]], devices: int) -> list[list[Range]]:
     result: list[list[Range]] = [[] for _ in range(devices)]
     for offset, hidden in parts:
+        if all(isinstance(count, int) for count, _ in hidden):
+            digits = tuple((count, stride) for count, stride in hidden if isinstance(count, int) and count != 1)
+            for ranges, start in zip(result, listed(offset, devices), strict=True) if all(n for n, _ in digits) else ():
+                ranges.append((start, digits))
+            continue
         strides = [stride for _, stride in hidden]
         rows = zip(listed(offset, devices), *(listed(count, devices) for count, _ in hidden), strict=True)
         known: dict[tuple[int, ...], Digits] = {}
@@ -130,13 +147,20 @@ def packed(ranges: Sequence[Range | None]) -> tuple[PerDevice, Hidden] | None:
 
 @lru_cache(maxsize=1024)
 def _one_part(parts: tuple[tuple[PerDevice, Hidden], ...], reducer: Reducer) -> tuple[PerDevice, Hidden] | None:
-    devices = device_count(*(x for offset, hidden in parts for x in (offset, *(count for count, _ in hidden))))
-    result = []
-    for ranges in ranges_by_device(parts, devices):
-        result.append(joined_range(ranges, reducer) if ranges else None)
-        if ranges and result[-1] is None:
+    # Counted from their first parts, many devices have the same ranges.
+    base = parts[0][0]
+    parts = tuple((offset - base, hidden) for offset, hidden in parts)
+    kinds = classes_by(*(x for offset, hidden in parts for x in (offset, *(count for count, _ in hidden))))
+    firsts = first_of_each(kinds)
+    few = [(taken(at, firsts), tuple((taken(n, firsts), stride) for n, stride in hidden)) for at, hidden in parts]
+    totals = []
+    for ranges in ranges_by_device(few, highest(kinds) + 1):
+        totals.append(joined_range(ranges, reducer) if ranges else None)
+        if ranges and totals[-1] is None:
             return None
-    return packed(result)
+    devices = device_count(base, kinds)
+    own = zip(map(totals.__getitem__, listed(kinds, devices)), listed(base, devices), strict=True)
+    return packed([total and (start + total[0], total[1]) for total, start in own])
 
 
 def tidied(fold: Fold) -> Fold:

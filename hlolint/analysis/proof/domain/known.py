@@ -84,7 +84,9 @@ def affine(op: ScalarOp, operands: Sequence[View], limits: tuple[int, int] | Non
 
 def decided(op: ScalarOp, operands: Sequence[View]) -> View | None:
     """A comparison or a clamp that the bounds of its operands settle."""
-    bounds = [own for view in operands if (own := view.bounds)] if op.name in ("compare", "clamp") else []
+    if op.name not in ("compare", "clamp"):
+        return None
+    bounds = [own for view in operands if (own := view.bounds)]
     if len(bounds) != len(operands):
         return None
     if op.name == "clamp":

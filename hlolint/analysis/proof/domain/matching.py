@@ -47,6 +47,8 @@ def covers(terms: Terms, actual: Value, expected: Value) -> bool:
         return True
     if shape_of_value(actual) != shape_of_value(expected):
         return False
+    if isinstance(actual, Patchwork) and isinstance(expected, Patchwork) and actual.is_same_as(expected):
+        return True
     with suppress(Unrelated):
         if _covers(terms, actual, expected):
             return True
@@ -64,9 +66,9 @@ def doubtful_boxes(terms: Terms, actual: Value, expected: Value) -> Iterator[Box
     for wanted in regions_of(expected):
         terms.charge()
         for piece in regions_of(actual) if wanted.cell else ():
-            common = intersection(wanted.box, piece.box)
-            parts = in_patterns(wanted, common) if common else []
-            for box in (own for part in parts for own in in_patterns(piece, part)):
+            if not (common := intersection(wanted.box, piece.box)):
+                continue
+            for box in (own for part in in_patterns(wanted, common) for own in in_patterns(piece, part)):
                 own, other = narrowed(piece, box).cell, narrowed(wanted, box).cell
                 if _are_equal(terms, own, other, box):
                     continue

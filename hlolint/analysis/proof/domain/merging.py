@@ -9,10 +9,13 @@ from hlolint.analysis.proof.domain.boxes import Box, make_box
 from hlolint.analysis.proof.domain.digits import Digits, Dims, Shape, digits_through, joined, run, size_of
 from hlolint.analysis.proof.domain.per_device import (
     PerDevice,
+    classes_by,
     device_count,
     filled,
+    first_of_each,
     listed,
     per_device,
+    taken,
 )
 
 
@@ -59,6 +62,29 @@ def merged(pieces: tuple[Placed, ...], shape: Shape, may_add_digits: bool) -> tu
 def _family(pieces: list[Placed], patterns: list[_Pattern], shape: Shape, may_add_digits: bool) -> list[Placed]:
     if len(pieces) == 1:
         return pieces
+    # Counted from their first pieces, many devices have the same offsets.
+    base = pieces[0].offset
+    relative = [Placed(box, offset - base, dims) for box, offset, dims in pieces]
+    kinds = classes_by(*_numbers(relative))
+    fewer = _joined([_taken(piece, first_of_each(kinds)) for piece in relative], patterns, shape, may_add_digits)
+    whole = (_taken(piece, kinds) for piece in fewer or ())
+    return [Placed(box, filled(offset + base, box.present), dims) for box, offset, dims in whole] or pieces
+
+
+def _numbers(pieces: list[Placed]) -> list[PerDevice]:
+    return [x for box, offset, _ in pieces for x in (*box.starts, *box.sizes, box.present, offset)]
+
+
+def _taken(piece: Placed, sources: PerDevice) -> Placed:
+    (starts, sizes, present), offset, dims = piece
+    box = Box(
+        tuple([taken(x, sources) for x in starts]), tuple([taken(x, sources) for x in sizes]), taken(present, sources)
+    )
+    return Placed(box, taken(offset, sources), dims)
+
+
+def _joined(pieces: list[Placed], patterns: list[_Pattern], shape: Shape, may_add_digits: bool) -> list[Placed] | None:
+    """None if they do not become fewer."""
     devices = _by_device(pieces)
     axes = [axis for axis in range(len(shape)) if len({piece.box.starts[axis] for piece in pieces}) > 1]
     if may_add_digits and len(axes) == 1 and (stacked := _stacked(pieces, devices, axes[0], shape[axes[0]])):
@@ -70,12 +96,14 @@ def _family(pieces: list[Placed], patterns: list[_Pattern], shape: Shape, may_ad
         if pattern := patterns[axis]:
             devices = [_continued(blocks, axis, pattern[0], size_of(pattern[1])) for blocks in devices]
     count = max(map(len, devices))
+    if count == len(pieces):
+        return None
     repacked = [_piece([blocks[n : n + 1] for blocks in devices], patterns) for n in range(count)]
-    return pieces if count == len(pieces) or None in repacked else list(filter(None, repacked))
+    return None if None in repacked else list(filter(None, repacked))
 
 
 def _by_device(pieces: list[Placed]) -> list[list[_Block]]:
-    count = device_count(*(x for box, offset, _ in pieces for x in (*box.starts, *box.sizes, box.present, offset)))
+    count = device_count(*_numbers(pieces))
     devices: list[list[_Block]] = [[] for _ in range(count)]
     for box, offset, _ in pieces:
         rank = len(box.starts)

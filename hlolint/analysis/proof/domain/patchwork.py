@@ -31,7 +31,7 @@ from hlolint.analysis.proof.domain.cells import (
     sent,
     sliced,
 )
-from hlolint.analysis.proof.domain.digits import Shape, cut, repeated, size_of
+from hlolint.analysis.proof.domain.digits import Shape, cut, repeated, shape_of, size_of
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.merging import Placed, merged
 from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, filled, highest, lowest, stand_ins, taken
@@ -68,6 +68,11 @@ class Patchwork:
         fill = self.background
         return [*self.pieces, *(Piece(gap, fill and spread(fill, gap.shape)) for gap in gaps)]
 
+    def is_same_as(self, other: Patchwork) -> bool:
+        """Whether both are the same views in the same places."""
+        is_plain = all(isinstance(cell, View) for _, cell in self.pieces)
+        return is_plain and self.background == other.background and set(self.pieces) == set(other.pieces)
+
     def __repr__(self) -> str:
         return f"Patchwork({self.shape}, {list(self.pieces)}, {self.background})"
 
@@ -76,7 +81,9 @@ Value: TypeAlias = Cell | Patchwork
 
 
 def shape_of_value(value: Value) -> Shape:
-    return value.shape if isinstance(value, View | Patchwork) else first_view(value).shape
+    if isinstance(value, View):
+        return shape_of(value.dims)
+    return value.shape if isinstance(value, Patchwork) else first_view(value).shape
 
 
 def spread(constant: View, shape: Shape) -> View:

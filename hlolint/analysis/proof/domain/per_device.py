@@ -57,7 +57,7 @@ _TABLES: WeakValueDictionary[tuple[int, ...], DeviceTable] = WeakValueDictionary
 
 def per_device(numbers: Iterable[int]) -> PerDevice:
     values = tuple(numbers)
-    if values.count(values[0]) == len(values):
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
         return values[0]
     return _TABLES.get(values) or _TABLES.setdefault(values, DeviceTable(values))
 
@@ -92,10 +92,14 @@ def highest(number: PerDevice) -> int:
 
 
 def larger(a: PerDevice, b: PerDevice) -> PerDevice:
+    if isinstance(a, int) and isinstance(b, int):
+        return a if a >= b else b
     return a if lowest(a) >= highest(b) else b if lowest(b) >= highest(a) else each(max, a, b)
 
 
 def smaller(a: PerDevice, b: PerDevice) -> PerDevice:
+    if isinstance(a, int) and isinstance(b, int):
+        return a if a <= b else b
     return a if highest(a) <= lowest(b) else b if highest(b) <= lowest(a) else each(min, a, b)
 
 
@@ -147,12 +151,23 @@ def filled(number: PerDevice, present: PerDevice) -> PerDevice:
 
 def classes(keys: Iterable[Hashable]) -> PerDevice:
     """Numbers the devices from 0 on, and gives those with equal keys one number."""
-    numbers: dict[Hashable, int] = {}
-    return per_device(numbers.setdefault(key, len(numbers)) for key in keys)
+    listed_keys = list(keys)
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(listed_keys))}
+    return per_device(map(numbers.__getitem__, listed_keys))
 
 
 @lru_cache(maxsize=256)
 def classes_by(*numbers: PerDevice) -> PerDevice:
     """The devices that agree on all of these get one number."""
-    devices = device_count(*numbers)
-    return classes(zip(*(listed(number, devices) for number in numbers), strict=True)) if devices > 1 else 0
+    tables = [number.values for number in dict.fromkeys(numbers) if isinstance(number, DeviceTable)]
+    return classes(zip(*tables, strict=True)) if tables else 0
+
+
+@lru_cache(maxsize=256)
+def first_of_each(numbered: PerDevice) -> PerDevice:
+    """The first device of each of these classes.
+
+    What is `taken` from them has one entry for each class, so that work for each device is done only for each class.
+    It has one for each device again once it is `taken` by the classes.
+    """
+    return per_device(map(numbered.values.index, range(numbered.high + 1))) if isinstance(numbered, DeviceTable) else 0

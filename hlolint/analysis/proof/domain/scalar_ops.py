@@ -1,6 +1,7 @@
 """Elementwise ops as the tags of terms."""
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from hlolint.analysis import scalars
@@ -20,16 +21,19 @@ class ScalarOp(NamedTuple):
     """Whatever else decides the result, such as the direction of a comparison."""
 
 
+@cache
 def number_type(element_type: str) -> str:
     """The proof is in real arithmetic, so `f` stands for all real types, and `c` for the complex ones."""
     return {"f": "f", "b": "f", "c": "c"}.get(element_type[0], element_type)
 
 
+@cache
 def integer_range(element_type: str) -> tuple[int, int] | None:
     """To the proof, truth values are integers too."""
     return (0, 1) if element_type == "pred" else scalars.integer_range(element_type)
 
 
+@cache
 def exact_range(element_type: str) -> tuple[int, int] | None:
     """The whole numbers that the type holds without a gap."""
     bits = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}.get(element_type)
@@ -49,4 +53,9 @@ def found(terms: Terms, op: ScalarOp, operands: Sequence[View], sizes: Sizes) ->
 
 
 def applied(terms: Terms, op: ScalarOp, operands: Sequence[View], sizes: Sizes) -> View:
-    return found(terms, op, operands, sizes) or terms.apply(op, _in_order(op, operands), sizes)
+    return found(terms, op, operands, sizes) or added(terms, op, operands, sizes)
+
+
+def added(terms: Terms, op: ScalarOp, operands: Sequence[View], sizes: Sizes) -> View:
+    """For an op that is not `found`."""
+    return terms.add(op, _in_order(op, operands), sizes)

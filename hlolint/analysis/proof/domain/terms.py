@@ -30,7 +30,7 @@ OTHER_ELEMENTS = "it combines other elements than the original's op does"
 
 
 def _columns(views: Sequence[View]) -> tuple[tuple[Term, ...], tuple[PerDevice, ...], tuple[Dims, ...]]:
-    terms, offsets, dims = zip(*views, strict=True) if views else ((), (), ())
+    terms, offsets, dims = zip(*views) if views else ((), (), ())  # noqa: B905
     return terms, offsets, dims
 
 
@@ -60,13 +60,13 @@ class Terms:
     def charge(self, steps: int = 1) -> None:
         self.meter.charge(steps * (STEP + 10 * self.grid.devices))
 
-    def _add(self, term: Term) -> Term:
+    def _numbered(self, term: Term) -> Term:
         self.makers.append(self.maker)
         return term
 
     def fresh(self, tag: str, shape: Shape, lanes: PerDevice = 0) -> View:
         """An array that nothing is known about, but that the devices of one lane agree on it."""
-        return View(self._add(Term(tag, len(self.makers))), lanes * prod(shape), row_major(shape))
+        return View(self._numbered(Term(tag, len(self.makers))), lanes * prod(shape), row_major(shape))
 
     def find(self, tag: Hashable, operands: Sequence[View], sizes: Sizes = None) -> View | None:
         """The op `tag`, applied element by element, if the original has computed all of these elements.
@@ -95,8 +95,17 @@ class Terms:
         lanes: PerDevice | None = None,
     ) -> View:
         """Finds the term, or adds it. The op gives `core` elements at each point, which follow each other."""
-        if found := self.find(tag, operands, sizes):
-            return found
+        return self.find(tag, operands, sizes) or self.add(tag, operands, sizes, core, lanes)
+
+    def add(
+        self,
+        tag: Hashable,
+        operands: Sequence[View],
+        sizes: Sizes = None,
+        core: int = 1,
+        lanes: PerDevice | None = None,
+    ) -> View:
+        """A term that `find` does not know. After the original, it says why there is none."""
         terms, offsets, dims = _columns(operands)
         if not self.is_open:
             if too_long := self.overhang(tag, operands):
@@ -106,7 +115,7 @@ class Terms:
         located = locate(chart, offsets, dims, sizes)
         if located is None:
             raise Unrelated("it reads elements in an order that the proof cannot describe")
-        term = self._add(Term(tag, len(self.makers), terms, chart))
+        term = self._numbered(Term(tag, len(self.makers), terms, chart))
         self._table.setdefault((tag, terms), []).append(term)
         return View(term, *located)
 

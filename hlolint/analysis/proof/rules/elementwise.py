@@ -35,7 +35,7 @@ from hlolint.analysis.proof.domain.regions import Application, by_regions, readi
 from hlolint.analysis.proof.domain.scalar_ops import (
     COMMUTATIVE,
     ScalarOp,
-    applied,
+    added,
     exact_range,
     found,
     integer_range,
@@ -77,10 +77,10 @@ def _elementwise(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     op = _scalar_op(node)
     if op.name == "convert" and op.detail == (op.type,):
         return operands[0]
-    spread = [
-        relabelled(x, [], node.shape) if own.shape != node.shape else x
-        for x, own in zip(operands, node.operands, strict=True)
-    ]
+    spread = list(operands)
+    for number, own in enumerate(node.operands):
+        if own.shape != node.shape:
+            spread[number] = relabelled(operands[number], [], node.shape)
     return elementwise(terms, op, exact_range(node.type), spread)
 
 
@@ -102,6 +102,9 @@ def _conditional(terms: Terms, node: FlowNode, selector: Value, *results: Value)
 def elementwise(terms: Terms, op: ScalarOp, limits: Limits, operands: Sequence[Value]) -> Value:
     if unchanged := _unchanged(op, operands):
         return unchanged
+    if len(views := [operand for operand in operands if isinstance(operand, View)]) == len(operands):
+        with suppress(Unrelated):  # the usual case
+            return _of_views(terms, op, limits, views, None)
     shape = shape_of_value(operands[0])
     reducer = Reducer(op.name, op.type) if op.name in COMMUTATIVE and not terms.is_open else None
     if reducer and Fold in map(type, operands):
@@ -128,7 +131,9 @@ def _unchanged(op: ScalarOp, operands: Sequence[Value | None]) -> Value | None:
         return operands[1] if len(set(operands[1:])) == 1 else None
     if op.name in COMMUTATIVE:
         nothing = neutral(Reducer(op.name, op.type))
-        return next((operands[1 - n] for n in (0, 1) if is_same_constant(operands[n], nothing)), None)
+        if is_same_constant(operands[0], nothing):
+            return operands[1]
+        return operands[0] if is_same_constant(operands[1], nothing) else None
     return operands[0] if op.name == "subtract" and is_same_constant(operands[1], ZERO) else None
 
 
@@ -141,17 +146,22 @@ def _branch_masks(op: ScalarOp, selector: PerDevice, count: int) -> list[PerDevi
 def _as_in_the_original(
     terms: Terms, op: ScalarOp, limits: Limits, cells: Sequence[Cell | None], sizes: Sizes
 ) -> Value:
+    return _of_views(terms, op, limits, [as_view(terms, cell, sizes) for cell in cells], sizes)
+
+
+def _of_views(terms: Terms, op: ScalarOp, limits: Limits, operands: Sequence[View], sizes: Sizes) -> Value:
     """What holds alike for a whole array and for its tiles comes first, so that both stages take the same way."""
-    views = [_written_out(as_view(terms, cell, sizes)) for cell in cells]
-    if all(map(is_constant, views)) and (result := folded(op, views)):
+    views = list(map(_written_out, operands))
+    are_numbers = all([view.term is INDEX for view in views])  # noqa: C419
+    if are_numbers and (result := (all(map(is_constant, views)) and folded(op, views)) or affine(op, views, limits)):
         return result
-    if simple := affine(op, views, limits) or decided(op, views) or found(terms, op, views, sizes) or folded(op, views):
+    if simple := decided(op, views) or found(terms, op, views, sizes) or (are_numbers and folded(op, views)):
         return simple
     if not terms.is_open:
         plain = [own if isinstance(own := recomputed(view), View) else view for view in views]
         if plain != views:
-            return _as_in_the_original(terms, op, limits, plain, sizes)
-    result = applied(terms, op, views, sizes)
+            return _of_views(terms, op, limits, plain, sizes)
+    result = added(terms, op, views, sizes)
     result.term.bounds = bounds_of(op, views)  # it is new, so these operands are all that it is made of
     return result
 
