@@ -292,6 +292,7 @@ class Computation:
 
     def users_of(self, instruction: Instruction) -> list[Instruction]:
         if self._users is None:
+            self.module.link_operands(self)
             users: dict[Instruction, list[Instruction]] = {}
             for user in self.instructions:
                 for operand in user.operands:
@@ -353,8 +354,8 @@ class Module(ABC):
     @abstractmethod
     def placement(self) -> Placement: ...
 
-    def link(self) -> None:  # noqa: B027
-        """Finds all operands and callees now, where a reader can do that faster in bulk."""
+    def link_operands(self, computation: Computation) -> None:  # noqa: B027
+        """Finds all its operands now, where a reader can do that faster in bulk."""
 
     @cached_property
     def frames(self) -> StackFrames:
@@ -378,7 +379,7 @@ class Module(ABC):
 
     @property
     def instruction_count(self) -> int:
-        return sum(len(computation.instructions) for computation in self.computations)
+        return sum([len(computation.instructions) for computation in self.computations])
 
     @cached_property
     def by_opcode(self) -> dict[str, list[Instruction]]:

@@ -39,7 +39,8 @@ def map_programs(
         if largest_first:
             compilations = sorted(compilations, key=lambda compilation: -compilation.weight)
         for done, compilation in enumerate(compilations):
-            gc.collect(0)  # frees the previous program: the IR has cycles, and the command line turns the collector off
+            if done:
+                gc.collect(0)  # frees the last program: the IR has cycles, and the command line turns the collector off
             file = compilation.files[0].name
             if progress:
                 progress(done, len(compilations), file)

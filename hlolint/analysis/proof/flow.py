@@ -151,6 +151,7 @@ class ArrayFlow:
     def _read(self, frame: Frame, loop: FlowLoop | None, depth: int) -> None:
         if depth > _DEEPEST or (depth and frame.site is None):
             raise CannotRun("its calls are nested too deeply")
+        self.module.link_operands(frame.computation)
         for instruction in frame.computation.instructions:
             opcode, name = instruction.opcode, instruction.info.name
             if name in _PASSING:

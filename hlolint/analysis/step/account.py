@@ -152,8 +152,6 @@ class Step:
     @cached_property
     def kernels(self) -> dict[Instruction, tuple[Kernel, Price]]:
         """This reads the whole module."""
-        if not self.is_fused:
-            self.module.link()
         finder = Kernels(self.module, self.products, is_fused=self.is_fused)
         running = (computation for computation in running_computations(self.module) if runs_of(computation).count)
         found = (kernel for computation in running for kernel in finder.of(computation))

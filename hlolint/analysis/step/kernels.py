@@ -14,6 +14,7 @@ from hlolint.hlo.ops import ELEMENTWISE, MANUAL_BORDERS, OPCODES, RESHAPES_AND_C
 _SLICING = ("slice", "dynamic-slice", "gather")
 _UPDATES = {"dynamic-update-slice": 1, "scatter": -1}
 """The ops that write into their first operand, and the operand that they write."""
+_READS_A_PART = frozenset((*_SLICING, *_UPDATES))
 _VIEWS = RESHAPES_AND_CASTS - {"transpose"}
 _NO_WORK = (having("structural", "no-buffer", "async", "collective", "transfer", "forwards") - {"copy"}) | {
     *MANUAL_BORDERS,
@@ -22,6 +23,7 @@ _NO_WORK = (having("structural", "no-buffer", "async", "collective", "transfer",
 _FUSIBLE = ELEMENTWISE | RESHAPES_AND_CASTS | {*_SLICING, "broadcast", "iota", "pad", "concatenate", "reverse"}
 _FUSES_OPERANDS = _FUSIBLE | {*_UPDATES, "reduce", "reduce-window"}
 _SMALL_BYTES = 1 << 16  # it is not worth finding out how much of a smaller array is read
+_MOST_READS = 64
 _Reads = dict[Instruction, int]
 """How many bytes of each array."""
 
@@ -66,6 +68,7 @@ class Kernels:
             self._products.setdefault(launcher_of(product.instruction), []).append(product)
 
     def of(self, computation: Computation) -> Iterator[Kernel]:
+        self._module.link_operands(computation)
         for op, read in self._compiled(computation) if self._is_fused else _guessed(computation):
             moved = read + self._written_bytes(op)
             if moved or op in self._products or op.opcode == "custom-call":
@@ -132,8 +135,10 @@ def _reads_of(op: Instruction, fused: Mapping[Instruction, _Reads]) -> _Reads:
     for number, operand in enumerate(op.operands):
         if operand in fused:
             reads.update(fused[operand])
+        elif number or op.opcode not in _READS_A_PART:
+            reads[operand] = _in_main_memory(operand.shape)
         else:
-            reads[operand] = _bytes_read_by(op, number, operand.shape) or reads.get(operand, 0)
+            reads[operand] = _bytes_read_by(op, number, operand.shape)
     return reads
 
 
@@ -144,21 +149,21 @@ def _guessed(computation: Computation) -> Iterator[tuple[Instruction, int]]:
     needed_whole = {
         operand for op in computation.instructions if op.opcode not in _FUSES_OPERANDS for operand in op.operands
     }
-    # Each user would compute these again. That stops paying once they read much more than their own size.
-    uses = Counter(chain.from_iterable(op.operands for op in computation.instructions))
-    shared = {op for op, count in uses.items() if count > 1}
+    uses = Counter(chain.from_iterable([op.operands for op in computation.instructions]))
     for op in computation.instructions:
         opcode = op.opcode
         if opcode not in _FUSIBLE:
-            if op.info.name not in _NO_WORK:
+            if opcode not in _NO_WORK and op.info.name not in _NO_WORK:
                 yield op, sum(_reads_of(op, fused if opcode in _FUSES_OPERANDS else {}).values())
             continue
         operands = op.operands
         if len(operands) == 1 and operands[0] in fused:  # the common case, which needs no copy
-            reads, is_stored = fused[operands[0]], False
+            reads = fused[operands[0]]
+            is_stored = len(reads) > _MOST_READS and uses[op] > 1  # such as the norm of all gradients
         else:
             reads = _reads_of(op, fused)
-            is_stored = len(reads) > 2 and op in shared and sum(reads.values()) > 2 * op.shape.bytes
+            # Each user would compute it again. That stops paying once it reads much more than its own size.
+            is_stored = len(reads) > 2 and uses[op] > 1 and sum(reads.values()) > 2 * op.shape.bytes
         if is_stored or op is computation.root or (op in needed_whole and not _is_view(op)):
             yield op, sum(reads.values())
         else:

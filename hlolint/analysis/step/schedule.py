@@ -1,6 +1,7 @@
 """Plays a module's schedule on two lanes, to find how long the device waits for each collective."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from hlolint.analysis.step.kernels import launcher_of
@@ -48,7 +49,6 @@ class _Flight(NamedTuple):
     seconds: float
     start: Instruction
     done: Instruction | None
-    end: float = 0.0
 
 
 class Player:
@@ -77,7 +77,7 @@ class Player:
 
     def _play(self, computation: Computation) -> None:
         spans = self._timeline.spans[computation] = []
-        pending: dict[Instruction | None, list[_Flight]] = {}
+        pending: dict[Instruction | None, list[tuple[_Flight, float]]] = {}
         free_at: dict[Hashable, float] = {}
         now = 0.0
         for op in filter(self._events.__contains__, computation.instructions):
@@ -86,14 +86,14 @@ class Player:
                 begin = max(now, free_at.get(channel, 0.0))
                 free_at[channel] = begin + flight.seconds
                 spans.append(Span(flight.transfer.instruction, "communication", begin, free_at[channel]))
-                pending.setdefault(flight.done or op, []).append(flight._replace(end=free_at[channel]))
-            for flight in pending.pop(op, ()):
-                now = self._wait(flight, now, flight.end, spans)
+                pending.setdefault(flight.done or op, []).append((flight, free_at[channel]))
+            for flight, end in pending.pop(op, ()):
+                now = self._wait(flight, now, end, spans)
             if seconds := self._kernel_seconds.get(op) or self._call_seconds(op):
                 spans.append(Span(op, "compute" if op in self._kernel_seconds else "call", now, now + seconds))
                 now += seconds
         # What is awaited only in the next iteration has that long to finish.
-        for flight in (flight for flights in pending.values() for flight in flights):
+        for flight, _ in chain.from_iterable(pending.values()):
             now = self._wait(flight, now, flight.seconds, spans)
         self._timeline.durations[computation] = now
 

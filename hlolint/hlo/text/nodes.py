@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
+from operator import itemgetter
 
 from hlolint.hlo.attributes import CALLEE_KEYS
 from hlolint.hlo.errors import HloError
@@ -72,8 +73,10 @@ class TextInstruction(Instruction):
         if self.opcode in ("parameter", "constant"):
             return ()
         known = self.computation.by_name
+        operands: tuple[Instruction, ...]
+        names = self.tail.partition(")")[0].replace("%", "")
         try:
-            operands = tuple(map(known.__getitem__, self.tail.partition(")")[0].replace("%", "").split(", ")))
+            operands = (known[names],) if names in known else itemgetter(*names.split(", "))(known)
         except KeyError:
             try:
                 operands = tuple(map(known.__getitem__, self.operand_names()))
@@ -198,6 +201,7 @@ class TextModule(Module):
         self.load_twin: Callable[[], Module | None] = lambda: None
         """Reads the proto of the same stage, which has what text leaves out."""
         self.load_placement: Callable[[], Placement] = Placement
+        self._linked: set[Computation] = set()
 
     @cached_property
     def twin(self) -> Module | None:
@@ -240,23 +244,33 @@ class TextModule(Module):
         return self.twin.frames if not self.tables and self.twin else self.frames
 
     def link(self) -> None:
-        """Finds all operands and callees now, so that a missing one is reported. In bulk, that is twice as quick."""
-        listed: list[TextInstruction]
+        """Finds all operands and callees now, so that a missing one is reported."""
         for computation in self.computations:
-            listed = computation.instructions  # type: ignore[assignment]
-            earlier: dict[str, Instruction] = {}
-            find = earlier.__getitem__
-            for op in listed:
-                if op.opcode in ("parameter", "constant"):
-                    op._operands = ()
-                elif op._operands is None:
-                    try:
-                        op._operands = tuple(map(find, op.tail.partition(")")[0].replace("%", "").split(", ")))
-                    except KeyError:
-                        op._operands = op._read_operands()
+            self.link_operands(computation)
+            for op in computation.instructions:
                 if op.opcode not in WITHOUT_CALLEES and op._callees is None:
                     op._callees = op._read_callees()
-                earlier[op.name] = op
+
+    def link_operands(self, computation: Computation) -> None:
+        if computation in self._linked:
+            return
+        listed: list[TextInstruction] = computation.instructions  # type: ignore[assignment]
+        earlier: dict[str, Instruction] = {}
+        for op in listed:
+            if op._operands is None:
+                names = op.tail.partition(")")[0].replace("%", "")
+                if op.opcode in ("parameter", "constant"):
+                    op._operands = ()
+                elif names in earlier:
+                    op._operands = (earlier[names],)
+                else:
+                    try:
+                        op._operands = itemgetter(*names.split(", "))(earlier)
+                    except KeyError:
+                        op._operands = op._read_operands()
+            earlier[op.name] = op
+        computation._by_name = earlier
+        self._linked.add(computation)
 
     @cached_property
     def has_metadata(self) -> bool:
