@@ -10,7 +10,7 @@ def exports(package: str, *modules: str) -> Callable[[str], object]:
     def find(name: str) -> object:
         for module in () if name.startswith("_") or name in modules else modules:
             if name in (names := vars(import_module(f"{package}.{module}"))):
-                return names[name]
+                return vars(import_module(package)).setdefault(name, names[name])
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find

@@ -145,10 +145,16 @@ class Mesh:
         in_order = DeviceOrder.iota([size for _, size in axes])
         self.count = in_order.count
         self.order = order or in_order
+        self._known: dict[tuple[str, tuple[int, int] | None], AxisRef] = {}
         if axes and self.order.count != self.count:
             raise HloError(f"a mesh of {self.count} devices lists {self.order.count}")
 
     def axis(self, name: str, part: tuple[int, int] | None = None) -> AxisRef:
+        if (name, part) not in self._known:
+            self._known[name, part] = self._find_axis(name, part)
+        return self._known[name, part]
+
+    def _find_axis(self, name: str, part: tuple[int, int] | None) -> AxisRef:
         names = [axis for axis, _ in self.axes]
         if name not in names and not (name.isdecimal() and len(name) < 9 and int(name) < len(names)):
             raise HloError(f"the mesh has no axis '{name[:40]}'")
@@ -165,6 +171,7 @@ class Mesh:
         return ", ".join(f"{name}={size}" for name, size in self.axes)
 
 
+_WHOLE_AXES = r'\{((?:"\w+"(?:, "\w+")*)?)\}'
 _AXIS_NAME = r"""'([^']*)'|"([^"]*)"|(\w+)"""
 
 
@@ -191,6 +198,8 @@ def read_mesh(cursor: Cursor) -> Mesh:
 
 def read_axes(cursor: Cursor, mesh: Mesh) -> tuple[AxisRef, ...]:
     """`{'a', 'b':(2)4, ?}`."""
+    if whole := cursor.match(_WHOLE_AXES):
+        return tuple(mesh.axis(name[1:-1]) for name in whole[1].split(", ") if name)
     cursor.expect("{")
     axes = []
     while not cursor.accept("}"):

@@ -34,7 +34,8 @@ _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f
 
 
 def skip_space(text: str, position: int) -> int:
-    match = _SPACE.match(text, position)
+    char = text[position : position + 1]
+    match = _SPACE.match(text, position) if char.isspace() or char == "/" else None
     return match.end() if match else position
 
 
@@ -155,6 +156,9 @@ def brief(text: str, most: int = 40) -> str:
     return f"`{shorten(line, most)}`"
 
 
+_compiled = cache(re.compile)
+
+
 class Cursor:
     """Recursive descent over one short value, such as a sharding."""
 
@@ -178,7 +182,7 @@ class Cursor:
             raise self.error(f"`{literal}`")
 
     def match(self, pattern: str) -> re.Match[str] | None:
-        found = re.compile(pattern).match(self.text, skip_space(self.text, self.position))
+        found = _compiled(pattern).match(self.text, skip_space(self.text, self.position))
         if found:
             self.position = found.end()
         return found

@@ -16,7 +16,7 @@ _UNPRINTABLE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u20
 
 def printable(text: str) -> str:
     """Spells out control characters, so that text from a dump cannot control a terminal. Line breaks stay."""
-    if text.isprintable():
+    if text.replace("\n", "").isprintable():
         return text
     return re.sub(_UNPRINTABLE, lambda char: " " if char[0] == "\t" else ascii(char[0])[1:-1], text)
 

@@ -14,11 +14,9 @@ from typing import NamedTuple
 from hlolint.topology.fabrics import Grid
 from hlolint.topology.model import Topology
 from hlolint.topology.node_traffic import ON_CHIP, Load, NodeTraffic, longest, slowest_link
+from hlolint.topology.strides import Factors, offsets_of, strided_groups
 
 _MOST_UNEVEN_DEVICES = 1024
-
-Factors = tuple[tuple[int, int], ...]
-"""The (size, stride) of each axis along which the members of a group differ."""
 
 
 class _Part(NamedTuple):
@@ -79,7 +77,7 @@ def _regular_grid_load(topology: Topology, grid: Grid, levels: list[Factors], si
 def _uneven_load(topology: Topology, factors: Factors, count: int, all_to_all: bool) -> Load:
     """Nodes that cut the groups unevenly differ a little, so the first ones stand for the rest."""
     per_node = topology.devices_per_node
-    offsets = _offsets(factors)
+    offsets = offsets_of(factors)
     nodes_from: dict[int, int] = {}
     distinct_nodes: dict[tuple[_Part, ...], None] = {}
     for start in range(0, min(count, max(per_node, _MOST_UNEVEN_DEVICES)), per_node):
@@ -114,22 +112,6 @@ def pair_load(topology: Topology, pairs: Iterable[tuple[int, int]]) -> Load:
                 node.send(topology.chip_of(source), topology.chip_of(target), 1.0)
         loads.append(node.load(in_phases=False))
     return _busiest(loads)
-
-
-def strided_groups(factors: Factors, count: int) -> list[tuple[int, ...]]:
-    others, covered = [], 1
-    for size, stride in [*sorted(factors, key=lambda factor: factor[1]), (1, count)]:
-        others.append((stride // covered, covered))
-        covered = stride * size
-    offsets = _offsets(factors)
-    return [tuple([first + offset for offset in offsets]) for first in _offsets(tuple(others))]
-
-
-def _offsets(factors: Factors) -> list[int]:
-    offsets = [0]
-    for size, stride in sorted(factors, key=lambda factor: factor[1]):
-        offsets = [step * stride + offset for step in range(size) for offset in offsets]
-    return offsets
 
 
 def _members(factors: Factors) -> int:

@@ -19,11 +19,11 @@ def load_topology(spec: str) -> Topology:
 
     A preset wins over a file of the same name, so a file in a dump cannot replace one.
     """
-    from hlolint.topology.fabrics import Link
-    from hlolint.topology.importers import exists, read_topology_file
-
     topology = _from_preset(spec.strip().lower())
     if topology is None:
+        from hlolint.topology.fabrics import Link
+        from hlolint.topology.importers import exists, read_topology_file
+
         path = os.path.expanduser(spec)
         head, _, count = path.rpartition(":")
         if exists(path):

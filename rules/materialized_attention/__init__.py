@@ -46,12 +46,13 @@ class MaterializedAttention(Rule):
         exponentials = program.first.find("exponential")
         if not (square := [op for op in exponentials if sum(size >= shortest for size in op.shape.dims) >= 2]):
             return
-        from hlolint.analysis.step import step_of
-
-        from .findings import report
         from .softmaxes import whole_attentions
 
         for alike in whole_attentions(square, shortest):
+            from hlolint.analysis.step import step_of
+
+            from .findings import report
+
             step = step_of(program, self.context.topology)
             if step.is_per_device:
                 yield from report(self, step, alike)

@@ -5,8 +5,6 @@ from hlolint.analysis.frameworks import is_eager_helper, is_tensorflow
 from hlolint.api import Example, Finding, Instruction, Program, Rule, format_bytes, is_torch, place
 from hlolint.graph import Leaf, signature_of
 
-from .state_updates import descents
-
 _STEP = """
 HloModule step{}
 ENTRY main {{
@@ -106,6 +104,7 @@ class MissedDonation(Rule):
 
 def _undonated_state(program: Program) -> dict[Leaf, Instruction | None]:
     """Each argument that a result could replace, with the op that updates it, if any does."""
+    from .state_updates import descents
 
     modules = program.first, program.last
     signature = signature_of(*modules)

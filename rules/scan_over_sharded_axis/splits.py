@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hlolint.api import Instruction, Module, Sharding, Value
-from hlolint.graph import declared_sharding, fact, walk
+from hlolint.graph import declared_sharding, fact, value_fact, walk
 from hlolint.hlo.dimensions import operand_dimensions
 from hlolint.hlo.ops import ELEMENTWISE
 
@@ -37,7 +37,7 @@ def _known_whole(module: Module) -> set[_Dimension]:
 def split_of(value: Value, axis: int) -> Split | None:
     whole, passed = _known_whole(value.instruction.module), []
     for dimension in walk([_Dimension(value, axis)], lambda later: () if later in whole else _earlier(later)):
-        if split := _declared_split(dimension):
+        if dimension not in whole and (split := _declared_split(dimension)):
             return split
         passed.append(dimension)
     whole.update(passed)
@@ -55,7 +55,7 @@ def _earlier(dimension: _Dimension) -> Iterable[_Dimension]:
     if _sharding_of(value) and not _is_open(dimension):
         return ()
     if sources := value.graph.sources(value):
-        return (_Dimension(source, axis) for source in sources)
+        return [_Dimension(source, axis) for source in sources]
     operands = value.operands
     mapped = operand_dimensions(value.instruction, axis)
     return (_Dimension(operands[number], own) for number, own in mapped if operands[number].shape.dims[own] > 1)
@@ -75,6 +75,7 @@ def _declared_split(dimension: _Dimension) -> Split | None:
     return Split(shards, dimension.value.instruction, tuple(str(axis) for axis in axes if axis.size > 1))
 
 
+@value_fact
 def _sharding_of(value: Value) -> Sharding | None:
     instruction = value.instruction
     if instruction.has("full-to-shard") and not instruction.sharding:

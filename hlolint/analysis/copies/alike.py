@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable
 
-from hlolint.analysis.replication import differing_pair, group_labels, groups_along, indices_of, input_labels
+from hlolint.analysis import replication
+from hlolint.analysis.replication import differing_pair, group_labels, groups_along
 from hlolint.graph import Collective, Search, Value, device_grid, value_graph
 from hlolint.hlo import Instruction, Module
 from hlolint.hlo.devices import AxisRef
@@ -57,13 +58,13 @@ class Alike:
         if op.opcode in COLLECTIVES:
             return self._judge_collective(op)
         if value.is_argument:
-            pieces = input_labels(value, self._before)
+            pieces = replication.input_labels(value, self._before)
             is_across_replicas = self._axis.size * self._axis.stride > self._grid.partitions
             return pieces is not None and not is_across_replicas and not differing_pair(pieces, self.groups)
         if op.has("contracts"):
             return False if kind_of(op) in self._differing_kinds else None
         is_index = value.shape.size == 1 and value.shape.element_type.startswith(("s", "u", "pred"))
-        if is_index and (known := indices_of(op.module).of(value)):
+        if is_index and (known := replication.indices_of(op.module).of(value)):
             return not differing_pair(known.may, self.groups)
         return False if op.opcode in ("partition-id", "replica-id") or op.gives_new_data else None
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from hlolint.analysis.reasons import Weights, argument_behind
+from hlolint.analysis import reasons
 from hlolint.analysis.splits import ShardingAccount, Spec, overlaps, ways_of
 from hlolint.analysis.step import is_forward
 from hlolint.graph import Leaf, Value, walk
@@ -75,7 +75,7 @@ def _grouped(leaves: Iterable[Leaf]) -> dict[_Type, list[Leaf]]:
 class Arguments:
     def __init__(self, account: ShardingAccount) -> None:
         self._account, self._graph = account, account.graph
-        self._weights = Weights(account)
+        self._weights = reasons.Weights(account)
         self._replaced: dict[_Type, set[Value | None]] = {}
         """The arguments of each type that a result replaces. None stands for any of them."""
 
@@ -191,7 +191,7 @@ def _products(reads: Iterable[Read]) -> tuple[Read, ...]:
 def _arguments_met(reads: Iterable[Read]) -> list[Value | None]:
     """For each product of the forward pass, the argument that its other operand is, if any."""
     forward = ((op, number) for op, number in _products(reads) if is_forward(op))
-    return [argument_behind(op.operands[1 - number]) for op, number in forward]
+    return [reasons.argument_behind(op.operands[1 - number]) for op, number in forward]
 
 
 def _in_first_layer(leaf: Leaf, reads: list[Read], weights: set[Value]) -> Role:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from hlolint.analysis import reasons, replication
 from hlolint.analysis.copies.alike import first_array, runs_along
 from hlolint.analysis.copies.mesh_use import MeshUse, by_kind
-from hlolint.analysis.reasons import argument_behind
-from hlolint.analysis.replication import Replication, differing_pair, groups_along
+from hlolint.analysis.replication import differing_pair, groups_along
 from hlolint.analysis.splits import ways_of
 from hlolint.analysis.step import Product, launcher_of, products_of
 from hlolint.graph import Value, value_graph, walk
@@ -93,7 +93,7 @@ class Repeat:
             return []
         gathers = map(value_graph(self._module).value, self._module.find(*ALL_GATHERS))
         along = (gather for gather in gathers if self._is_exchange(gather) and gather.operands)
-        return [gather for gather in along if argument_behind(gather.operands[0]) is None]
+        return [gather for gather in along if reasons.argument_behind(gather.operands[0]) is None]
 
     def _is_alike(self, value: Value) -> bool:
         module = value.instruction.module
@@ -152,7 +152,7 @@ def _find(use: MeshUse, module: Module) -> list[Repeat]:
     total = sum(times)
     kinds = [kind for kind, time in zip(use.local_kinds, times, strict=True) if time > total * _LEAST_SHARE_OF_KIND]
     kinds = [kind for kind in kinds if primitive(kind[0].instruction.op_name) not in _SPELLED_OUT]
-    replication: Replication | None = None
+    exact: replication.Replication | None = None
     found: dict[tuple[Product, ...], list[AxisRef]] = {}
     for axis in use.axes if kinds else ():
         parts = _minor_parts(axis)
@@ -160,10 +160,10 @@ def _find(use: MeshUse, module: Module) -> list[Repeat]:
         candidates = [product for kind in kinds if alike.passes_product(kind[0].instruction) for product in kind]
         if seconds(candidates) < total * _LEAST_SHARE:
             continue
-        replication = replication or Replication(module, use.program.before)
+        exact = exact or replication.Replication(module, use.program.before)
         repeated: dict[AxisRef, list[Product]] = {}
         for product in candidates:
-            if part := next((part for part in parts if _is_repeated(replication, product, part, use)), None):
+            if part := next((part for part in parts if _is_repeated(exact, product, part, use)), None):
                 repeated.setdefault(part, []).append(product)
         for part, products in repeated.items():
             if seconds(products) >= total * _LEAST_SHARE:
@@ -177,7 +177,7 @@ def _minor_parts(axis: AxisRef) -> list[AxisRef]:
     return [axis, *(AxisRef(axis.name, size, axis.stride, axis.size // size) for size in sizes)]
 
 
-def _is_repeated(replication: Replication, product: Product, axis: AxisRef, use: MeshUse) -> bool:
+def _is_repeated(exact: "replication.Replication", product: Product, axis: AxisRef, use: MeshUse) -> bool:
     groups = groups_along([axis.factor], use.mesh.count)
-    calls = replication.graph.values(product.instruction)
-    return not any(differing_pair(replication.state(first_array(call)).may, groups) for call in calls)
+    calls = exact.graph.values(product.instruction)
+    return not any(differing_pair(exact.state(first_array(call)).may, groups) for call in calls)

@@ -8,12 +8,12 @@ no reason.
 from typing import TYPE_CHECKING
 
 from hlolint import lazy
-from hlolint.analysis.reasons.weights import Weights, argument_behind
 
 if TYPE_CHECKING:
     from hlolint.analysis.reasons.explainer import Explainer
     from hlolint.analysis.reasons.sentences import Reason, ReasonKind
+    from hlolint.analysis.reasons.weights import Weights, argument_behind
 else:
-    __getattr__ = lazy.exports(__name__, "sentences", "explainer")
+    __getattr__ = lazy.exports(__name__, "weights", "sentences", "explainer")
 
 __all__ = ["Explainer", "Reason", "ReasonKind", "Weights", "argument_behind"]

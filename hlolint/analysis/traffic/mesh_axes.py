@@ -5,7 +5,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from hlolint.analysis.traffic.routing import Pattern, canonical
+from hlolint.analysis.traffic.patterns import Pattern, canonical
 from hlolint.graph import is_users_mesh
 from hlolint.hlo import Mesh, Module, Sharding
 from hlolint.hlo.devices import Factor

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hlolint.analysis.attribution import Attribution, attribution_of
 from hlolint.analysis.machine import device_count, machine_of
 from hlolint.analysis.traffic.mesh_axes import MeshAxes, find_mesh
-from hlolint.analysis.traffic.routing import Pattern
-from hlolint.analysis.traffic.times import Timer, timer_for
+from hlolint.analysis.traffic.patterns import Pattern
 from hlolint.analysis.traffic.transfers import Transfer, find_transfers
 from hlolint.dump import Program
 from hlolint.graph import annotated, device_grid
@@ -17,6 +16,7 @@ from hlolint.topology import Topology
 
 if TYPE_CHECKING:
     from hlolint.analysis.reasons import Explainer, Reason, ReasonKind
+    from hlolint.analysis.traffic.times import Timer
 
 
 class Traffic:
@@ -57,10 +57,12 @@ class Traffic:
     def volume(self, pattern: Pattern) -> float:
         return sum(transfer.volume * transfer.runs.count for transfer in self.by_pattern[pattern])
 
-    def timer(self, machine: Topology | None) -> Timer | None:
+    def timer(self, machine: Topology | None) -> "Timer | None":
         if machine is None:
             return None
         if id(machine) not in self._timers:  # hashing a machine would take longer than timing a transfer
+            from hlolint.analysis.traffic.times import timer_for
+
             self._timers[id(machine)] = machine, timer_for(self.program, machine)
         return self._timers[id(machine)][1]
 
@@ -259,7 +261,7 @@ def collective_table(program: Program, topology: Topology | None = None) -> Coll
 
 
 def _row(
-    transfers: list[Transfer], axis: str, origin: Attribution, reason: "Reason | None", timer: Timer | None
+    transfers: list[Transfer], axis: str, origin: Attribution, reason: "Reason | None", timer: "Timer | None"
 ) -> CollectiveRow:
     first, times = transfers[0], sum(transfer.runs.count for transfer in transfers)
     row = CollectiveRow(

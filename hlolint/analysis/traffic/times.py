@@ -1,7 +1,8 @@
 """The modelled time of a program's transfers on one machine."""
 
 from hlolint.analysis.machine import device_count, device_order
-from hlolint.analysis.traffic.routing import Pattern, Router
+from hlolint.analysis.traffic.patterns import Pattern
+from hlolint.analysis.traffic.routing import Router
 from hlolint.analysis.traffic.transfers import Transfer
 from hlolint.dump import Program
 from hlolint.hlo import DeviceOrder

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hlolint.analysis.machine import IDS_PER_SLICE
-from hlolint.analysis.traffic.routing import Pattern, Style, regular_factors
+from hlolint.analysis.traffic.patterns import Pattern, Style, regular_factors
 from hlolint.graph import Runs, collectives, device_grid, ring_bytes, runs_of, transfer_pairs
 from hlolint.hlo import DeviceGroups, Instruction, Module
 from hlolint.hlo.syntax import integers
