@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from hlolint.graph import (
     Value,
     is_unchanged,
+    value_fact,
     value_graph,
     walk,
 )
@@ -17,16 +18,24 @@ _PADDING = 1.1  # uneven shards are padded and trimmed by less than this factor
 
 def device_formula(values: list[Value]) -> Hashable | None:
     """Stands for the formula by which the values follow from the device's id alone. None if they do not."""
-    parts = set()
-    for value in walk(values, lambda later: later.graph.inputs(later)):
-        graph, instruction = value.graph, value.instruction
+    formulas = [_parts_of_formula(value.graph.producer(value)) for value in values]
+    parts = frozenset().union(*filter(None, formulas))
+    return parts if None not in formulas and parts & {"partition-id", "replica-id"} else None
+
+
+@value_fact
+def _parts_of_formula(result: Value) -> frozenset[str] | None:
+    """The ops and the constants that it is made of. None if it also depends on data."""
+    graph, parts = result.graph, set()
+    for value in walk([result], graph.inputs):
+        instruction = value.instruction
         if value.is_argument or (graph.is_loop_state(value) and not is_unchanged(value)):
             return None
         if instruction.opcode == "constant":
             parts.add(str(instruction.literal) if instruction.shape.size == 1 else instruction.name)
         elif not graph.sources(value):
             parts.add(instruction.opcode)
-    return frozenset(parts) if parts & {"partition-id", "replica-id"} else None
+    return frozenset(parts)
 
 
 def slice_formula(instruction: Instruction) -> Hashable | None:

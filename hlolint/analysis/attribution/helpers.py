@@ -35,10 +35,11 @@ class CallGraph:
 
     def _add(self, table: StackFrames) -> None:
         outer: dict[int, tuple[CallFrame | None, frozenset[Source]]] = {}
+        calls = ((location, table.call(location)) for location in table.locations)
+        users_calls = {location: call for location, call in calls if call and not is_library(call.source.file)}
         for number, (location, parent) in table.frames.items():  # XLA lists a caller before its callees
             site, above = outer[number] = outer.get(parent, (None, frozenset()))
-            call = table.call(location)
-            if call is None or is_library(call.source.file):
+            if (call := users_calls.get(location)) is None:
                 continue
             self.functions[call.source] = call.function
             # Inlining puts one stack on top of another. A line that comes twice was not called from there.

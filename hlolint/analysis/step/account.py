@@ -210,7 +210,7 @@ class Step:
                 return self._exposed.get(op, 0.0)
             return (self.traffic.seconds(transfer, self.machine) or 0.0) * transfer.runs.count
         moved = op.shape.bytes + sum(operand.shape.bytes for operand in op.operands)
-        alone = Kernel(op, list(filter(None, [product_of(op)])), moved)
+        alone = Kernel(op, list(filter(None, [product_of(op)])), moved, runs_of(op.computation).count)
         kernel, cost = self.kernels.get(launcher_of(op)) or (alone, price(alone, self.speed))
         return cost.seconds * kernel.runs
 

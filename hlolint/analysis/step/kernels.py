@@ -1,9 +1,7 @@
 """The units of work that a device launches, with their products and the bytes that they move to and from memory."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 from hlolint.analysis.step.flops import Product
@@ -33,10 +31,7 @@ class Kernel(NamedTuple):
     products: Sequence[Product]
     bytes: int
     """Read from and written to the device's main memory, in one run."""
-
-    @property
-    def runs(self) -> int:
-        return runs_of(self.instruction.computation).count
+    runs: int
 
     @property
     def is_opaque(self) -> bool:
@@ -69,10 +64,11 @@ class Kernels:
 
     def of(self, computation: Computation) -> Iterator[Kernel]:
         self._module.link_operands(computation)
+        runs = runs_of(computation).count
         for op, read in self._compiled(computation) if self._is_fused else _guessed(computation):
             moved = read + self._written_bytes(op)
             if moved or op in self._products or op.opcode == "custom-call":
-                yield Kernel(op, self._products.get(op, ()), moved)
+                yield Kernel(op, self._products.get(op, ()), moved, runs)
 
     def _compiled(self, computation: Computation) -> Iterator[tuple[Instruction, int]]:
         """Each kernel, and the bytes that it reads."""
@@ -132,13 +128,13 @@ def _bytes_read_by(op: Instruction, number: int, shape: Shape) -> int:
 def _reads_of(op: Instruction, fused: Mapping[Instruction, _Reads]) -> _Reads:
     """In place of an operand that is fused into it, it reads what that would."""
     reads: _Reads = {}
-    for number, operand in enumerate(op.operands):
+    is_part = op.opcode in _READS_A_PART
+    for operand in op.operands:
         if operand in fused:
-            reads.update(fused[operand])
-        elif number or op.opcode not in _READS_A_PART:
-            reads[operand] = _in_main_memory(operand.shape)
+            reads |= fused[operand]
         else:
-            reads[operand] = _bytes_read_by(op, number, operand.shape)
+            reads[operand] = _bytes_read_by(op, 0, operand.shape) if is_part else _in_main_memory(operand.shape)
+        is_part = False  # only of the first operand
     return reads
 
 
@@ -149,7 +145,6 @@ def _guessed(computation: Computation) -> Iterator[tuple[Instruction, int]]:
     needed_whole = {
         operand for op in computation.instructions if op.opcode not in _FUSES_OPERANDS for operand in op.operands
     }
-    uses = Counter(chain.from_iterable([op.operands for op in computation.instructions]))
     for op in computation.instructions:
         opcode = op.opcode
         if opcode not in _FUSIBLE:
@@ -159,15 +154,20 @@ def _guessed(computation: Computation) -> Iterator[tuple[Instruction, int]]:
         operands = op.operands
         if len(operands) == 1 and operands[0] in fused:  # the common case, which needs no copy
             reads = fused[operands[0]]
-            is_stored = len(reads) > _MOST_READS and uses[op] > 1  # such as the norm of all gradients
+            is_stored = len(reads) > _MOST_READS and _is_shared(op)  # such as the norm of all gradients
         else:
             reads = _reads_of(op, fused)
             # Each user would compute it again. That stops paying once it reads much more than its own size.
-            is_stored = len(reads) > 2 and uses[op] > 1 and sum(reads.values()) > 2 * op.shape.bytes
+            is_stored = len(reads) > 2 and sum(reads.values()) > 2 * op.shape.bytes and _is_shared(op)
         if is_stored or op is computation.root or (op in needed_whole and not _is_view(op)):
             yield op, sum(reads.values())
         else:
             fused[op] = reads
+
+
+def _is_shared(op: Instruction) -> bool:
+    users = op.users
+    return len(users) > 1 or (len(users) == 1 and users[0].operands.count(op) > 1)
 
 
 def _is_on_scalar_unit(op: Instruction) -> bool:

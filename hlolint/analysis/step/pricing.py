@@ -30,5 +30,6 @@ def memory_seconds(size: float, speed: Speed) -> float:
 
 
 def price(kernel: Kernel, speed: Speed) -> Price:
-    computing, moving = product_seconds(kernel.products, speed), memory_seconds(kernel.bytes, speed)
+    computing = product_seconds(kernel.products, speed) if kernel.products else 0.0
+    moving = memory_seconds(kernel.bytes, speed)
     return Price(max(computing, moving) + speed.launch_seconds, computing > moving)

@@ -80,7 +80,7 @@ class _Run(NamedTuple):
 
 def _kernel_rows(step: Step) -> Iterator[TimeRow]:
     runs = [
-        _Run(price.seconds * (times := kernel.runs), times, kernel, work_of(kernel, price))
+        _Run(price.seconds * kernel.runs, kernel.runs, kernel, work_of(kernel, price))
         for kernel, price in step.kernels.values()
     ]
     runs.sort(key=lambda run: -run.seconds)

@@ -29,25 +29,30 @@ class ProtoComputation(Computation):
 
     def __init__(self, message: Any, module: Module, schedule: Any) -> None:
         super().__init__(message.name, module)
-        heads = list(message.instructions)
+        heads = message.instructions[:]  # protobuf makes a slice several times faster than it iterates
         if not heads:
             raise HloError(f"computation `{self.name}` has no instructions")
-        ids = [head.id & _LOCAL_ID for head in heads]
-        order = [number & _LOCAL_ID for number in schedule]
-        if order and order != ids and sorted(order) == sorted(set(ids)):
-            by_id = dict(zip(ids, heads, strict=True))
-            ids, heads = order, [by_id[number] for number in order]
+        if order := [number & _LOCAL_ID for number in schedule[:]]:
+            by_id = {head.id & _LOCAL_ID: head for head in heads}
+            if sorted(order) == sorted(by_id) and order != list(by_id):
+                heads = [by_id[number] for number in order]
         self.instructions = [ProtoInstruction(self, head) for head in heads]
-        self._positions = dict(zip(ids, range(len(ids)), strict=True))
-        root = self._positions.get(message.root_id & _LOCAL_ID)
+        self._positions: dict[int, int] | None = None
+        root_id = message.root_id & _LOCAL_ID
+        root = -1 if heads[-1].id & _LOCAL_ID == root_id else self._find_positions().get(root_id)
         if root is None:
             raise HloError(f"computation `{self.name}` has no root")
         self.root = self.instructions[root]
 
+    def _find_positions(self) -> dict[int, int]:
+        listed: list[ProtoInstruction] = self.instructions  # type: ignore[assignment]
+        self._positions = {op.head.id & _LOCAL_ID: position for position, op in enumerate(listed)}
+        return self._positions
+
     def resolve(self, ids: Any, user: "ProtoInstruction") -> tuple[Instruction, ...]:
-        positions, instructions = self._positions, self.instructions
+        positions, instructions = self._positions or self._find_positions(), self.instructions
         own = positions[user.head.id & _LOCAL_ID]
-        found = [positions.get(number & _LOCAL_ID, own) for number in ids]
+        found = [positions.get(number & _LOCAL_ID, own) for number in ids[:]]
         if found and max(found) >= own:
             raise user.error("an operand is not defined before its use")
         return tuple([instructions[position] for position in found])
@@ -79,9 +84,10 @@ class ProtoInstruction(Instruction):
         if self.opcode in ("async-update", "async-done"):
             return ()  # older protos repeat the start's callee here; text does not
         known = self._proto_module.computations_by_id
-        callees = tuple(known.get(number, self.computation) for number in self.head.callee_ids)
-        if any(callee.index >= self.computation.index for callee in callees):
-            raise self.error("a called computation is not defined before its use")
+        callees = tuple([known.get(number, self.computation) for number in self.head.callee_ids[:]])
+        for callee in callees:
+            if callee.index >= self.computation.index:
+                raise self.error("a called computation is not defined before its use")
         return callees
 
     def _body(self) -> Any:
@@ -167,7 +173,7 @@ class ProtoModule(Module):
         self.attributes = dict(spelling.spell_header(message))
         self.computations_by_id: dict[int, Computation] = {}
         schedules = {sequence.computation_id: sequence.instructions.ids for sequence in message.schedule.sequences}
-        for described in message.computations:
+        for described in message.computations[:]:
             computation = ProtoComputation(described, self, schedules.get(described.id, ()))
             self.computations_by_id[described.id] = computation
             self.add(computation)
@@ -190,7 +196,7 @@ class ProtoModule(Module):
         return any(isinstance(root, ProtoInstruction) and root.head.id > _LOCAL_ID for root in roots)
 
     def with_attribute(self, key: str) -> list[Instruction]:
-        every: list[ProtoInstruction] = list(self.instructions())  # type: ignore[arg-type]
+        every: list[ProtoInstruction] = [i for home in self.computations for i in home.instructions]  # type: ignore[misc]
         if key == "sharding":
             return [instruction for instruction in every if instruction.head.HasField(key)]
         if key in _HEAD_KEYS and key != "index":

@@ -216,7 +216,7 @@ def _spell_structured(opcode: str, message: Any, present: dict[str, Any]) -> Ite
         yield "padding", "x".join(f"{d.first}_{d.second}" + (f"_{d.third}" if d.third else "") for d in dimensions)
     if "dot" in present or "ragged_dot" in present:
         for numbers in (message.dot, message.ragged_dot.dot, message.ragged_dot):
-            yield from ((field.name, _braced(value)) for field, value in numbers.ListFields() if field.name != "dot")
+            yield from ((field.name, _braced(value[:])) for field, value in numbers.ListFields() if field.name != "dot")
     if opcode in INDEXING_KEYS:
         numbers = getattr(message, opcode)
         lists = (numbers.window, numbers.collapsed, numbers.index_map, numbers.operand_batch, numbers.index_batch)

@@ -34,15 +34,15 @@ def _shape(message: Any) -> Shape:
     layout = None
     if message.HasField("layout"):
         fields = message.layout
-        tiles = tuple(tuple(max(size, -1) for size in tile.ids) for tile in fields.tiles)
-        layout = Layout(tuple(fields.minor_to_major), tiles, fields.element_bits, fields.memory_space)
+        tiles = tuple(tuple(max(size, -1) for size in tile.ids) for tile in fields.tiles[:])
+        layout = Layout(tuple(fields.minor_to_major[:]), tiles, fields.element_bits, fields.memory_space)
     return Shape(
         # A type from a later XLA has no known width, and its name must not suggest one.
         _ELEMENT_TYPES.get(message.element_type, "future"),
-        tuple(max(size, 0) for size in message.dims),
+        tuple(max(size, 0) for size in message.dims[:]),
         layout,
-        tuple(_shape(element) for element in message.elements),
-        tuple(axis for axis, dynamic in enumerate(message.dynamic) if dynamic),
+        tuple(_shape(element) for element in message.elements[:]),
+        tuple(axis for axis, dynamic in enumerate(message.dynamic[:]) if dynamic),
     )
 
 
@@ -95,7 +95,7 @@ def _elements(stored: Any, shape: Shape) -> Values:
     if kind in ("c64", "c128"):
         return [complex(*pair) for pair in zip(stored[::2], stored[1::2], strict=False)]
     if not isinstance(stored, bytes):
-        return list(stored)
+        return list(stored[:])
     if kind in _STRUCT_CODES or kind == "bf16":
         code = _STRUCT_CODES.get(kind, "H")
         count = len(stored) // struct.calcsize(code)

@@ -17,6 +17,7 @@ from hlolint.patterns import deferred
 
 _METADATA_FIELD = deferred(rf"(\w+)\s*=\s*({STRING}|\d{{1,18}})")
 _PLAIN_METADATA = deferred(r', metadata=(\{[\w= ]*(?:"[^"\\]*"[\w= ]*)*\})')
+_USUAL_METADATA = deferred(r'\{op_name="([^"\\]*)"(?: stack_frame_id=([0-9]{1,18}))?\}')
 _PLAIN_CALLEE = deferred(rf", (?:calls|to_apply)=%?({NAME})")
 _PLAIN_VALUE = deferred(r'(?:[\w.\-]+|"[^"\\]*"|\{[^{}"/]*(?:\{[^{}"/]*\}[^{}"/]*)*\}|[\[\d,\]]+<=\S*[\])])(?=, |$)')
 _INDEX_COMMENT = deferred(r"/\*index=\d+\*/")
@@ -181,6 +182,8 @@ class TextInstruction(Instruction):
 
 @lru_cache(maxsize=1024)
 def _parse_metadata(text: str) -> Metadata:
+    if usual := _USUAL_METADATA.fullmatch(text):
+        return Metadata(usual[1], None, int(usual[2] or 0))
     fields = dict(_METADATA_FIELD.findall(text))
     file, line, frame = (
         unquote(fields.get("source_file", "")),
@@ -258,10 +261,9 @@ class TextModule(Module):
         earlier: dict[str, Instruction] = {}
         for op in listed:
             if op._operands is None:
-                names = op.tail.partition(")")[0].replace("%", "")
                 if op.opcode in ("parameter", "constant"):
                     op._operands = ()
-                elif names in earlier:
+                elif (names := op.tail.partition(")")[0].replace("%", "")) in earlier:
                     op._operands = (earlier[names],)
                 else:
                     try:

@@ -18,7 +18,7 @@ from hlolint.analysis.proof.domain.cells import (
 )
 from hlolint.analysis.proof.domain.digits import Digits, digits_through, joined
 from hlolint.analysis.proof.domain.errors import Unrelated
-from hlolint.analysis.proof.domain.folds import joined_range, neutral, packed, parts_of, ranges_by_device
+from hlolint.analysis.proof.domain.folds import Range, joined_range, neutral, packed, parts_of, ranges_by_device
 from hlolint.analysis.proof.domain.matching import by_name
 from hlolint.analysis.proof.domain.patchwork import (
     Patchwork,
@@ -180,13 +180,18 @@ def _all_to_all(terms: Terms, node: FlowNode, *values: Value) -> Value:
 def _range_across(
     offset: PerDevice, hidden: Hidden, teams: Teams, reducer: Reducer, present: PerDevice
 ) -> tuple[PerDevice, Hidden] | None:
-    own = ranges_by_device([(offset, hidden)], teams.devices)
-    totals = {}
+    # Counted from their first members, most groups have the same ranges.
+    base = taken(offset, teams.first)
+    own = ranges_by_device([(offset - base, hidden)], teams.devices)
+    last_ranges: list[Range] = []
+    totals, total = {}, None
     for group in (group for group in teams.groups if on_device(present, group[0])):
         ranges = [one for device in group for one in own[device]]
-        totals[group[0]] = joined_range(ranges, reducer) if ranges else None
-        if ranges and totals[group[0]] is None:
+        if ranges != last_ranges:
+            last_ranges, total = ranges, joined_range(ranges, reducer) if ranges else None
+        if ranges and total is None:
             return None
+        totals[group[0]] = total and (on_device(base, group[0]) + total[0], total[1])
     spare = next(iter(totals.values()))
     return packed([totals.get(first, spare) for first in listed(teams.first, teams.devices)])
 
