@@ -20,6 +20,19 @@ CALLEE_KEYS = (
     "called_computations",
 )
 """In the order of the proto's callee list."""
+WITHOUT_MEANING = frozenset(
+    (
+        *CALLEE_KEYS,
+        "channel_id",
+        "control-predecessors",
+        "frontend_attributes",
+        "metadata",
+        "origin",
+        "sharding",
+        "statistics",
+    )
+)
+"""Ops that differ only in these compute the same, if their callees do."""
 INDEXING_KEYS = {
     "gather": "offset_dims collapsed_slice_dims start_index_map operand_batching_dims start_indices_batching_dims",
     "scatter": """update_window_dims inserted_window_dims scatter_dims_to_operand_dims input_batching_dims

@@ -166,6 +166,15 @@ def test_unequal_copies_from_a_manual_region_are_the_programs_fault(tmp_path):
     assert (finding["data"]["at_fault"], finding["data"]["device"]) == ("program", 1)
 
 
+def test_a_copy_that_is_not_a_number_on_trial_inputs_is_no_unequal_copy(tmp_path):
+    ratio = "a = f32[4] log({0}); y = f32[4] divide(a, a)"
+    region = (
+        f'{X}; s = f32[8] custom-call(x), custom_call_target="Sharding", {SPLIT}; l = f32[4] custom-call(s), custom_call_target="SPMDFullToShardShape", sharding={{manual}}; '
+        f'{ratio.format("l")}; z = f32[4] custom-call(y), custom_call_target="SPMDShardToFullShape", {WHOLE}'
+    )
+    assert verify(write(tmp_path, region, f"{PART}; {ratio.format('x')}"))["status"] != "differs"
+
+
 def test_a_scan_that_is_not_associative_is_the_programs_fault(tmp_path):
     step = "step {\n x = f32[] parameter(0)\n c = f32[] parameter(1)\n s = f32[] subtract(x, c)\n ROOT t = (f32[], f32[]) tuple(s, s)\n}"
     head = f"x = f32[8] parameter(0), {WHOLE}; z = f32[] constant(1)"

@@ -7,6 +7,12 @@ from tests.support.mesh_modules import BEFORE, lint, module, verdict
 SUM = "s = f32[4] all-reduce(x), $M, to_apply=add"
 MASK = "p = pred[] compare(m, c2), direction=EQ; mask = pred[4] broadcast(p), dimensions={}"
 GATHER = "one = f32[1] slice(x), slice={[0:1]}; g = f32[4] all-gather(one), dimensions={0}, $M"
+OTHERS = (
+    "all = f32[16] all-gather(x), dimensions={0}, $M; rows = f32[4,4] reshape(all); i = u32[4,4] iota(), iota_dimension=0; "
+    "n = u32[] convert(m); me = u32[4,4] broadcast(n), dimensions={}; is_other = pred[4,4] compare(i, me), direction=NE; "
+    "weights = f32[4,4] convert(is_other); kept = f32[4,4] multiply(rows, weights); nothing = f32[] constant(0); "
+    "others = f32[4] reduce(kept, nothing), dimensions={0}, to_apply=add"
+)
 SCATTER = (
     "at = s32[4,1] iota(), iota_dimension=0; y = f32[4] scatter(x, at, s), update_window_dims={}, "
     "inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1"
@@ -65,6 +71,29 @@ OUTPUTS = {
     "masked twice": (f"{MASK}; k = f32[4] select(mask, x, zeros); y = f32[4] select(mask, zeros, k)", "skipped"),
     "times zero": ("y = f32[4] multiply(x, zeros)", "clean"),
     "straight-through": (f"{SUM}; gap = f32[4] subtract(s, x); y = f32[4] add(x, gap)", "clean"),
+    "divided by itself": (f"{SUM}; one = f32[4] divide(x, x); y = f32[4] multiply(s, one)", "clean"),
+    "straight-through factor": (f"{SUM}; factor = f32[4] divide(s, x); y = f32[4] multiply(x, factor)", "clean"),
+    "scaled and scaled back": (f"{SUM}; scaled = f32[4] multiply(x, s); y = f32[4] divide(scaled, x)", "clean"),
+    "one expression written twice": (
+        f"{SUM}; a = f32[4] log(x); b = f32[4] log(x); none = f32[4] subtract(a, b); y = f32[4] add(s, none)",
+        "clean",
+    ),
+    "two expressions": (
+        f"{SUM}; a = f32[4] log(x); b = f32[4] sine(x); gap = f32[4] subtract(a, b); y = f32[4] add(s, gap)",
+        "error",
+    ),
+    "two parts of one array": (
+        "a = f32[1] slice(x), slice={[0:1]}; b = f32[1] slice(x), slice={[1:2]}; gap = f32[1] subtract(a, b); "
+        "e = f32[] reshape(gap); y = f32[4] broadcast(e), dimensions={}",
+        "error",
+    ),
+    "divided by a sum": (f"{SUM}; y = f32[4] divide(x, s)", "error"),
+    "rounded to a multiple of its own": (
+        "n = s32[4] convert(x); k = s32[4] convert(w); q = s32[4] divide(k, n); r = s32[4] multiply(q, n); y = f32[4] convert(r)",
+        "error",
+    ),
+    "the others, and then its own": (f"{OTHERS}; y = f32[4] add(others, x)", "skipped"),
+    "all that is gathered, and its own again": (f"{GATHER}; y = f32[4] add(g, x)", "error"),
     "shifted": ("y = f32[4] collective-permute(x), $RING", "error"),
     "copies shifted": ("y = f32[4] collective-permute(w), $RING", "clean"),
     "copies shifted with a gap": (

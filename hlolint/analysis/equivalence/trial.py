@@ -125,7 +125,10 @@ class Trial:
             expected, actual = matching.expected(whole), matching.actual(compiled.outputs[output])
             stages.meter.charge(12 * expected.size)
             self.unsettled[output] = int(np.isnan(whole).any(0).sum())
-            if matching.faults(is_unequal := unequal(expected, actual)).any():
+            is_unequal = unequal(expected, actual)
+            if "unequal-copies" in original.machine.breaches.values() and actual.dtype.kind in "fc":
+                is_unequal &= ~np.isnan(actual)  # each copy is the original's own result, as the first one is
+            if matching.faults(is_unequal).any():
                 self.suspects[output] = Suspect(matching, expected, actual, is_unequal)
 
     def dismiss(self, output: int) -> None:

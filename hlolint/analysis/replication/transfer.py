@@ -5,6 +5,7 @@ from itertools import permutations, starmap
 from math import prod
 
 from hlolint.analysis.replication import regions
+from hlolint.analysis.replication.cancelling import after_cancelling, are_same
 from hlolint.analysis.replication.exchanges import left_blank, partners, permuted
 from hlolint.analysis.replication.indices import indices_of
 from hlolint.analysis.replication.state import (
@@ -106,7 +107,12 @@ class ReplicationSolver:
         if not operands or any(operand.shape.is_tuple for operand in operands):
             return self.unknown
         if value.opcode in ELEMENTWISE:
-            return (yield from self._elementwise(value, operands))
+            result = yield from self._elementwise(value, operands)
+            # A mask from the id picks among gathered data, as a slice would. The device may add the rest itself.
+            if result.is_received and not result.move and value.opcode in ("select", "multiply", "and"):
+                mask = next((own for own in (yield from _read(operands)) if own.may.digits and not own.has_data), SAME)
+                return self._steered(value, result, mask)
+            return result
         if name not in self._on_arrays:
             return self.unknown
         return self._on_arrays[name](value, (yield from _read(operands)))
@@ -235,9 +241,9 @@ class ReplicationSolver:
         if opcode == "select" and len(operands) == 3:
             return (yield from self._choice(value, operands[0], operands[1:]))
         if len(operands) == 2:
-            if operands[0] == operands[1] and opcode in ("subtract", "xor"):
+            if opcode in ("subtract", "xor", "divide") and are_same(*operands):
                 return SAME
-            if rest := self._after_cancelling(opcode, *operands):
+            if rest := after_cancelling(opcode, *operands):
                 return (yield rest)
             is_logical = value.instruction.shape.element_type == "pred"
             if opcode in ("multiply", "and") or (opcode == "or" and is_logical):
@@ -275,19 +281,6 @@ class ReplicationSolver:
         )
         blank = combine(lambda factor, was_blank: was_blank or factor == absorbing, mask, state.blank)
         return settled(state._replace(may=may, must=must, blank=blank))
-
-    def _after_cancelling(self, opcode: str, left: Value, right: Value) -> Value | None:
-        """`u` for `x + (u - x)` and `(u + x) - x`, as in a straight-through gradient."""
-        inverse = {"add": "subtract", "subtract": "add"}.get(opcode)
-        for outer, term in [(left, right), (right, left)] if opcode == "add" else [(left, right)]:
-            if outer.opcode == inverse and len(outer.instruction.operands) == 2:
-                first, second = self._graph.operands(outer)
-                if second == term or (first == term and inverse == "add"):
-                    return first if second == term else second
-        if opcode == "subtract" and right.opcode == "subtract" and len(right.instruction.operands) == 2:
-            first, second = self._graph.operands(right)
-            return second if first == left else None
-        return None
 
     def _may_move_together(self, operands: Sequence[Value], states: Sequence[ReplicationState]) -> bool:
         """Two positions that differ between devices, such as a range's start and end, may keep one distance."""

@@ -6,20 +6,7 @@ from hlolint.analysis.proof.domain.cells import Reducer
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.scalar_ops import number_type
 from hlolint.hlo import Computation, Instruction
-from hlolint.hlo.attributes import CALLEE_KEYS
-
-_WITHOUT_MEANING = frozenset(
-    (
-        *CALLEE_KEYS,
-        "channel_id",
-        "control-predecessors",
-        "frontend_attributes",
-        "metadata",
-        "origin",
-        "sharding",
-        "statistics",
-    )
-)
+from hlolint.hlo.attributes import WITHOUT_MEANING
 
 
 def _source(instruction: Instruction) -> Instruction:
@@ -55,7 +42,7 @@ def settings_of(instruction: Instruction, *left_out: str) -> Hashable:
     if instruction.unknown_fields:
         raise Unrelated(f"it has the proto field {instruction.unknown_fields[0]}, which hlolint does not know")
     attributes = instruction.attributes.items()
-    own = frozenset(item for item in attributes if item[0] not in _WITHOUT_MEANING and item[0] not in left_out)
+    own = frozenset(item for item in attributes if item[0] not in WITHOUT_MEANING and item[0] not in left_out)
     return instruction.opcode, own, tuple(map(_text_of, instruction.callees))
 
 
