@@ -98,9 +98,7 @@ def _witness_message(program: Program, witness: "Witness") -> str:
     grid = device_grid(program.first)
     device = f" on device {witness.device}" if grid.devices > 1 else ""
     reference = "before partitioning" if grid.partitions > 1 else "before compiling"
-    array = (
-        _output_name(program, witness.output) if witness.rests_on == "inputs" else f"this `{witness.original.opcode}`"
-    )
+    array = _output_name(program, witness.output) if witness.rests_on == "inputs" else _op_name(witness.original)
     element = f"element {list(witness.element)} of {array}" if witness.element else array
     if witness.rests_on == "one-term":
         counted, expected = (_times(int(count.real)) for count in (witness.actual, witness.expected))
@@ -108,6 +106,12 @@ def _witness_message(program: Program, witness: "Witness") -> str:
     message = f"{element} is {_number(witness.actual)}{device}, but {_number(witness.expected)} {reference}"
     message += ", for some operands" if witness.rests_on == "operands" else ""
     return message + (", when an index is out of range" if witness.out_of_range else "")
+
+
+def _op_name(op: Instruction) -> str:
+    if op.has("shard-to-full") or op.has("full-to-shard"):
+        return f"an {'output' if op.has('shard-to-full') else 'input'} of this `shard_map`"
+    return f"this `{op.target or op.opcode}`"
 
 
 def _times(count: int) -> str:

@@ -36,8 +36,12 @@ def prove(
 def first_gap(relation: Relation) -> Gap:
     """The first instruction that a failed proof could not relate."""
     obstacles = relation.pairing.original.obstacles
-    if helpful := next(((node, error) for node, error in obstacles.items() if error.remedy), None):
-        return Gap(helpful[0], helpful[1].reason, helpful[1].remedy)
+    for node, error in obstacles.items():
+        if error.remedy:
+            return Gap(node, error.reason, error.remedy)
+    for node, error in obstacles.items():
+        if node.instruction.has("shard-to-full"):  # the other stage has no such op, and shows only what follows
+            return Gap(node, error.reason)
     if relation.gaps:
         return relation.gaps[0]
     node = next(node for node, value in relation.values.items() if value is None or isinstance(value, Patchwork))

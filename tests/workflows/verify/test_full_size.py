@@ -81,6 +81,15 @@ def test_copies_and_unreduced_values_that_stop_the_proof_are_not_accused():
     assert report(sample("unproved-and-right-ok"))["findings"] == []
 
 
+def test_a_proof_that_stops_at_unequal_copies_names_the_region(tmp_path):
+    before = (
+        f'{ORIGINAL}; l = f32[{SHARD}] custom-call(e), custom_call_target="SPMDFullToShardShape", sharding={{manual}}; '
+        f'joined = f32[{SHARD}] custom-call(l), custom_call_target="SPMDShardToFullShape", {WHOLE}'
+    )
+    program = verify(write_partitioning(tmp_path, before, PART))
+    assert "`joined` in the original: it claims that devices hold equal values" in program["reason"]
+
+
 def test_a_failed_proof_names_the_first_instruction_that_it_could_not_relate(tmp_path):
     kernel = 'k = f32[] custom-call({}), custom_call_target="{}"'
     before, after = f"{SUM}; {kernel.format('s', 'one')}, {WHOLE}", f"{JOINED}; {kernel.format('t', 'other')}"
