@@ -29,18 +29,16 @@ def whole_values(program: Program, least_bytes: float) -> Iterator[WholeValue]:
     """Those that the last module computes. What it gathers, and other forms of that, are left out."""
     module = program.last
     graph = value_graph(module)
-    candidates = list(_large_arrays(module, least_bytes, is_fused=program.after is module))
+    large = list(_large_arrays(module, least_bytes, is_fused=program.after is module))
+    candidates = list(filter(sameness(program, among_all=True).passes, large)) if large else []
     if not candidates:
         return
-    same = sameness(program, among_all=True)
     # Zeros that start a sharded buffer are equal everywhere too, but they are not the whole of anything.
     is_fixed = Search(graph.inputs, lambda value: False if value.is_argument or value.opcode in COLLECTIVES else None)
     results = signature_of(module, program.first).results
     returned = {graph.producer(result.value)[1:] for result in results if result.is_replicated}
     origins: dict[Value, Value | None] = {}
     for candidate in candidates:
-        if not same.passes(candidate):
-            continue
         made = graph.producer(candidate)
         is_result = made[1:] in returned
         if not is_result and (made.opcode == "broadcast" or is_fixed.passes(candidate)):

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -149,6 +150,17 @@ def test_a_named_config_must_be_one(project):
     assert "has no [tool.hlolint] table" in project.lint("--config", "pyproject.toml").err
     assert "missing.toml: no such file" in project.lint("--config", "missing.toml").err
     assert project.lint("--config", "pyproject.toml", "--isolated").code == 2
+
+
+def test_a_report_into_a_pipe_imports_no_rich(project):
+    plain = {
+        name: value for name, value in os.environ.items() if name not in ("COLUMNS", "FORCE_COLOR", "TTY_COMPATIBLE")
+    }
+    project.compile("")
+    code = "import sys; from hlolint.cli.main import run; run(['dump']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, env=plain).split()
+    assert "hlolint.report.terminal" in loaded
+    assert "rich" not in loaded
 
 
 def test_a_plain_run_imports_no_toml_parser_and_no_other_format(project):

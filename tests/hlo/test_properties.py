@@ -3,14 +3,15 @@
 from math import prod
 
 import numpy as np
-from hypothesis import given
+import pytest
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from hlolint.hlo import DeviceGroups, DeviceOrder, Shape
+from hlolint.hlo import DeviceGroups, DeviceOrder, HloError, Shape
 from hlolint.hlo.groups import parse_groups, resolve_groups
 from hlolint.hlo.shape import Layout, parse_shape, tuple_of
 from hlolint.hlo.sharding_text import parse_sharding
-from hlolint.hlo.syntax import quote, read_attributes, unquote
+from hlolint.hlo.syntax import attribute_spans, quote, read_attributes, unquote
 
 
 def join(numbers):
@@ -78,6 +79,40 @@ def test_shape_reads_back(shape):
 @given(st.text(st.characters(exclude_categories=["Cs"])))
 def test_string_reads_back(text):
     assert unquote(read_attributes(f", a={quote(text)}, b=1")["a"]) == text
+
+
+PIECES = [
+    ", a=",
+    ", b=",
+    ", literal=",
+    "x",
+    "1",
+    " ",
+    ",",
+    "=",
+    *'{}[]()"',
+    '\\"',
+    "\\\\",
+    "/*}*/",
+    '"s"',
+    "{y}",
+    "mesh[]",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+@example('"ends in a backslash\\\\", b="x"')
+@example("mesh['a'=2,'b'=2], device_ids=([2,2]T(1,0)) {'a'}, b=1")
+@example("{{{{deep}}}}, b={/*}*/}")
+def test_one_pass_reads_attributes_as_the_grammar_does(value):
+    text = f", k={value}"
+    try:
+        expected = {key: text[start:end] for key, _, start, end in attribute_spans(text, 0)[0]}
+    except HloError:
+        with pytest.raises(HloError):
+            read_attributes(text)
+    else:
+        assert read_attributes(text) == expected
 
 
 @given(iotas(), st.data())

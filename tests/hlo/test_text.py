@@ -25,6 +25,15 @@ class TestBothPaths:
         assert root.sharding is None
         assert root.op_name == 'f[a=1, sharding={replicated}] "}'
 
+    def test_json_over_several_lines_keeps_the_line_numbers(self):
+        kernel = (
+            'k = f32[] custom-call(x), frontend_attributes={about={\n"cost":{\n"flops":1\n}\n}}, metadata={op_name="f"}'
+        )
+        computation = entry("x = f32[] parameter(0)", kernel, kernel.replace("k =", "ROOT last ="))
+        assert [(op.name, op.line) for op in computation.instructions] == [("x", 3), ("k", 4), ("last", 9)]
+        assert computation.root.op_name == "f"
+        assert '"flops":1' in computation.root.frontend_attributes["about"]
+
     def test_tiled_layouts_do_not_end_a_tuple(self):
         root = entry("x = (f32[8,3]{1,0:T(8,128)(2,1)S(1)}, /*index=1*/u32[]{:S(2)}) parameter(0)").root
         assert [leaf.layout.memory_space for leaf in root.shape.leaves] == [1, 2]

@@ -194,8 +194,8 @@ def test_huge_regular_groups_are_never_listed(table, monkeypatch):
         raise AssertionError("the devices were listed")
 
     monkeypatch.setattr("hlolint.hlo.devices.expand_factors", refuse)
-    for module in ("patterns", "routing"):
-        monkeypatch.setattr(f"hlolint.analysis.traffic.{module}.strided_groups", refuse)
+    for user in ("patterns", "routing"):
+        monkeypatch.setattr(f"hlolint.analysis.traffic.{user}.strided_groups", refuse)
     groups = "replica_groups=[8192,8]<=[8,8192]T(1,0), use_global_device_ids=true"
     text = module(f"y = f32[64,16] all-reduce(x), channel_id=1, {groups}, to_apply=add", header="num_partitions=65536")
     [row] = table(text, "--topology", "dgx-h100:8192")["collectives"]
