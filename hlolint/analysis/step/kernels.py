@@ -21,7 +21,7 @@ _NO_WORK = (having("structural", "no-buffer", "async", "collective", "transfer",
 _FUSIBLE = ELEMENTWISE | RESHAPES_AND_CASTS | {*_SLICING, "broadcast", "iota", "pad", "concatenate", "reverse"}
 _FUSES_OPERANDS = _FUSIBLE | {*_UPDATES, "reduce", "reduce-window"}
 _SMALL_BYTES = 1 << 16  # it is not worth finding out how much of a smaller array is read
-_MOST_READS = 64
+_MOST_READS = 64  # a shared value that is made of more arrays is stored, and not computed again by each user
 _Reads = dict[Instruction, int]
 """How many bytes of each array."""
 

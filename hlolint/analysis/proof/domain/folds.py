@@ -110,11 +110,6 @@ def _end_to_end(ranges: Sequence[Range]) -> Sequence[Range]:
 def ranges_by_device(parts: Sequence[tuple[PerDevice, Hidden]], devices: int) -> list[list[Range]]:
     result: list[list[Range]] = [[] for _ in range(devices)]
     for offset, hidden in parts:
-        if all(isinstance(count, int) for count, _ in hidden):
-            digits = tuple((count, stride) for count, stride in hidden if isinstance(count, int) and count != 1)
-            for ranges, start in zip(result, listed(offset, devices), strict=True) if all(n for n, _ in digits) else ():
-                ranges.append((start, digits))
-            continue
         strides = [stride for _, stride in hidden]
         rows = zip(listed(offset, devices), *(listed(count, devices) for count, _ in hidden), strict=True)
         known: dict[tuple[int, ...], Digits] = {}
