@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from hlolint.topology.fabrics import Fabric, Grid, Hop, Link, Switch
+from hlolint.topology.fabrics import Fabric, Grid, Link, Switch
 from hlolint.topology.model import Topology
 from hlolint.topology.tours import best_tour
 
@@ -52,7 +52,7 @@ class NodeTraffic:
         self.fabric: Fabric = topology.fabric
         self.network = topology.network
         self.links: dict[Link, None] = {}
-        self.wires: dict[Hop, float] = defaultdict(float)
+        self.wires: dict[Link, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
         self.senders: set[int] = set()
         self.network_bytes = self.slow_bytes = self.hop_bytes = 0.0
         self.hops = self.steps = self.network_steps = 0
@@ -70,7 +70,7 @@ class NodeTraffic:
         if not route:
             self.links.setdefault(ON_CHIP)
         for hop in route:
-            self.wires[hop] += size
+            self.wires[hop.link][hop.wire] += size
         if any(hop.link.slow for hop in route):
             self.slow_bytes += size
         self.steps = max(self.steps, len(route) if isinstance(self.fabric, Grid) else 1)
@@ -87,8 +87,9 @@ class NodeTraffic:
             return
         self.steps = max(self.steps, count - 1)
         if isinstance(self.fabric, Switch):
+            wires = self.wires[self.fabric.link]
             for chip in chips:
-                self.wires[Hop(("out", chip), self.fabric.link)] += sent
+                wires["out", chip] += sent
         elif all_to_all:
             shifts = range(1, count, -(-count // _MOST_PEERS))
             for shift in shifts:
@@ -134,14 +135,12 @@ class NodeTraffic:
         farthest = min(span[-1] - span[0], grid.shape[axis] // 2) if grid.wrap[axis] else span[-1] - span[0]
         self.axis_steps[axis] = max(self.axis_steps[axis], farthest)
         for (start, end), share in shares:
-            self.wires[Hop((first + start * stride, first + end * stride), link)] += sent * share
+            self.wires[link][first + start * stride, first + end * stride] += sent * share
             self.hop_bytes += sent * share * lines
 
     def load(self, *, in_phases: bool) -> Load:
         """A ring works inside the nodes and then between them; other transfers all go at once."""
-        busiest: dict[Link, float] = defaultdict(float)
-        for hop, size in self.wires.items():
-            busiest[hop.link] = max(busiest[hop.link], size)
+        busiest = {link: max(wires.values()) for link, wires in self.wires.items()}
         steps = max(self.steps, sum(self.axis_steps.values()))
         timed = [Leg(link, size / link.bandwidth, steps) for link, size in busiest.items() if link.bandwidth]
         inside, between = longest(timed), None

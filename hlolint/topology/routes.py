@@ -6,7 +6,7 @@ what the other nodes lack. Every load here is for a payload of one byte, and sca
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
@@ -139,8 +139,7 @@ def _below(factors: Factors, bound: int) -> Factors | None:
 def _node_load(topology: Topology, parts: Iterable[_Part], all_to_all: bool) -> Load:
     node = NodeTraffic(topology)
     for devices, group_nodes, group_size in parts:
-        on_chip = Counter(device // topology.devices_per_chip for device in devices)
-        chips, here = tuple(on_chip), len(devices)
+        chips, here = tuple(dict.fromkeys([device // topology.devices_per_chip for device in devices])), len(devices)
         node.leave(chips, _leaving(here, group_nodes, group_size, all_to_all), group_nodes)
         if here > len(chips):
             node.links.setdefault(ON_CHIP)
