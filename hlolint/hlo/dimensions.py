@@ -1,6 +1,6 @@
 """Which dimensions of an op's operands become which dimension of its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -23,6 +23,21 @@ def _reshape(op: Instruction, dimension: int) -> Dimensions:
     """The dimensions that start at the same place in row-major order."""
     start, dims = prod(op.shape.dims[:dimension]), op.operands[0].shape.dims
     return [(0, axis) for axis in range(len(dims)) if prod(dims[:axis]) == start]
+
+
+def reshape_groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
+    """The dimensions that a reshape merges or splits together, before and after it, without those of size 1."""
+    groups: list[tuple[list[int], list[int]]] = []
+    if prod(old) != prod(new) or 0 in old:
+        return groups
+    rests = [[axis for axis, size in enumerate(shape) if size > 1] for shape in (old, new)]
+    while rests[0]:
+        group: tuple[list[int], list[int]] = [rests[0].pop(0)], [rests[1].pop(0)]
+        while (old_size := prod(old[a] for a in group[0])) != (new_size := prod(new[a] for a in group[1])):
+            side = int(new_size < old_size)
+            group[side].append(rests[side].pop(0))
+        groups.append(group)
+    return groups
 
 
 def _other_axes(operand: Instruction, *left_out: int) -> list[int]:

@@ -28,27 +28,6 @@ def rests_on_doubtful_claim(module: Module, output: int) -> bool:
     return bool(claimed) and not claimed.isdisjoint(behind_output(module, output))
 
 
-def index_operands(instruction: Instruction) -> list[tuple[Instruction, int, int]]:
-    """For an op that indexes: (the index, the length of the dimension, the length of the piece)."""
-    operands = instruction.operands
-    dims = operands[0].shape.dims if operands else ()
-    if instruction.opcode == "dynamic-slice":
-        return list(zip(operands[1:], dims, instruction.shape.dims, strict=False))
-    if len(operands) < 2:
-        return []
-    if instruction.opcode == "dynamic-update-slice":
-        return list(zip(operands[2:], dims, operands[1].shape.dims, strict=False))
-    if instruction.opcode == "gather":
-        sizes, indexed = dict(enumerate(instruction.integers("slice_sizes"))), instruction.integers("start_index_map")
-        indices = operands[1]
-    else:
-        dropped = instruction.integers("inserted_window_dims") + instruction.integers("input_batching_dims")
-        window = (n for a, n in enumerate(operands[-1].shape.dims) if a in instruction.integers("update_window_dims"))
-        sizes = dict(zip((axis for axis in range(len(dims)) if axis not in dropped), window, strict=False))
-        indexed, indices = instruction.integers("scatter_dims_to_operand_dims"), operands[len(operands) // 2]
-    return [(indices, dims[axis], sizes.get(axis, 1)) for axis in indexed if 0 <= axis < len(dims)]
-
-
 def inputs_behind(module: Module, values: Iterable[Instruction]) -> set[int]:
     """The positions, among all leaves of the entry's parameters, of those that the values depend on."""
     graph = value_graph(module)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
-from hlolint.analysis.equivalence.dependencies import index_operands, inputs_behind
+from hlolint.analysis.equivalence.dependencies import inputs_behind
+from hlolint.analysis.index_ranges import IndexRange, index_ranges, starts_at_edges
 from hlolint.hlo import Instruction, Module, Shape
 from hlolint.interpret.values import Array, float_limits, held_dtype, integer_range, is_float, rounded
 
@@ -18,24 +18,13 @@ _LEAST_SPAN = 9
 """Values reach at least this far on both sides of zero, so that they straddle the usual small thresholds."""
 
 
-class Bound(NamedTuple):
-    """An index picks `size` elements out of `length`."""
-
-    length: int
-    size: int
-
-    @property
-    def last_start(self) -> int:
-        return max(self.length - self.size, 0)
-
-
-def _index_bounds(module: Module) -> dict[int, list[Bound]]:
-    indices: dict[Bound, list[Instruction]] = {}
+def _index_bounds(module: Module) -> dict[int, list[IndexRange]]:
+    indices: dict[IndexRange, list[Instruction]] = {}
     for instruction in module.find("dynamic-slice", "dynamic-update-slice", "gather", "scatter"):
-        for index, length, size in index_operands(instruction):
-            if index.opcode != "constant":
-                indices.setdefault(Bound(length, size), []).append(index)
-    bounds: dict[int, list[Bound]] = {}
+        for number, bound in index_ranges(instruction):
+            if (index := instruction.operands[number]).opcode != "constant":
+                indices.setdefault(bound, []).append(index)
+    bounds: dict[int, list[IndexRange]] = {}
     for bound in sorted(indices)[:_MOST_BOUNDS]:
         for position in inputs_behind(module, indices[bound]):
             bounds.setdefault(position, []).append(bound)
@@ -85,15 +74,6 @@ class InputGenerator:
             values = np.clip(values, max(low, -(2**62)), min(high, 2**62))
         return values.astype(held_dtype(shape.element_type)).reshape(self._replicas, *shape.dims)
 
-    def _edges(self, bounds: list[Bound], last: int) -> list[int]:
-        """Starts at which a piece touches or crosses the border of two shards, however many shards there are."""
-        counts = [count for count in range(2, min(self._partitions, 64) + 1) if self._partitions % count == 0]
-        starts = [last, 0]
-        for bound in bounds:
-            borders = (-(-bound.length // count) * k for count in counts for k in range(1, count))
-            starts += (b + step for b in borders for step in (-1, 0, -bound.size, 1 - bound.size, 1))
-        return list(dict.fromkeys(start for start in starts if 0 <= start <= last))
-
     def _indices(
         self, position: int, count: int, number: int, is_beyond: bool, generator: np.random.Generator
     ) -> Array:
@@ -101,7 +81,7 @@ class InputGenerator:
         # One array can hold indices into several dimensions: some rounds fit the shortest, and some the longest.
         lasts = sorted({bound.last_start for bound in bounds} - {0}) or [0]
         last = lasts[-1 if number % 4 == 3 else 0]
-        edges = self._edges(bounds, last)
+        edges = starts_at_edges(bounds, last, self._partitions)
         if count == 1:
             rank = list(self.bounds).index(position)
             values = np.array([edges[(number * (rank + 1) + number // len(edges)) % len(edges)]])
@@ -113,9 +93,7 @@ class InputGenerator:
             values = np.resize(list(dict.fromkeys([*edges[: count // 2 + 1], *others]))[:count], count)
             values = np.sort(values) if number % 3 else generator.permutation(values)
         if is_beyond:
-            length, size = bounds[number % len(bounds)]
-            # JAX adds the length to a negative index first.
-            beyond = (length - size + 1, length, -length - 1, -1, 2 * length + 3, length - 1, -2 * length, length + 1)
+            beyond = bounds[number % len(bounds)].starts_beyond
             values[generator.permutation(count)[: count // 4 + 1]] = beyond[number % len(beyond)]
         return values
 

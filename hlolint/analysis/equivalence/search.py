@@ -5,7 +5,6 @@ import numpy as np
 from hlolint.analysis.equivalence.boundary import DUMP_PROTOS, Boundary
 from hlolint.analysis.equivalence.dependencies import (
     behind_output,
-    index_operands,
     inputs_behind,
     rests_on_doubtful_claim,
 )
@@ -14,6 +13,7 @@ from hlolint.analysis.equivalence.locating import find_culprit
 from hlolint.analysis.equivalence.passes import find_broken_pass
 from hlolint.analysis.equivalence.trial import StagePair, Trial
 from hlolint.analysis.equivalence.verdict import Difference, Input, Limits, Progress, Verdict
+from hlolint.analysis.index_ranges import index_ranges
 from hlolint.analysis.replication import doubt_about_arguments
 from hlolint.dump import Program
 from hlolint.graph import DeviceGrid, signature_of
@@ -124,7 +124,7 @@ class _Search:
         """Of the ops that met an index out of range, one that has it from the inputs."""
 
         def from_inputs(ops: list[Instruction]) -> bool:
-            return bool(inputs_behind(self.stages.before, (index for op in ops for index, _, _ in index_operands(op))))
+            return bool(inputs_behind(self.stages.before, (op.operands[n] for op in ops for n, _ in index_ranges(op))))
 
         if not clamping or not from_inputs(clamping):
             return None

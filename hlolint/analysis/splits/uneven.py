@@ -1,13 +1,14 @@
 """Dimensions that their mesh axes do not divide."""
 
 from collections.abc import Iterator, Sequence
-from math import gcd, prod
+from math import gcd
 from typing import NamedTuple
 
 from hlolint.analysis.splits.account import ShardingAccount
 from hlolint.analysis.splits.specs import Spec, ways_of
 from hlolint.graph import Value
 from hlolint.hlo.devices import AxisRef
+from hlolint.hlo.dimensions import reshape_groups
 
 
 class Uneven(NamedTuple):
@@ -46,10 +47,8 @@ def padded_dimensions(value: Value, spec: Spec | None) -> Iterator[Uneven]:
 
 def unfolded(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[int, int]]:
     """Each dimension that a reshape cuts into several, and the first of those. Its split goes to that one."""
-    starts = {prod(new[:index]): index for index, size in enumerate(new) if size > 1}
-    for own, size in enumerate(old):
-        index = starts.get(prod(old[:own]))
-        if index is not None and new[index] < size and size % new[index] == 0:
+    for (own, *_), (index, *_) in reshape_groups(old, new):
+        if new[index] < old[own] and old[own] % new[index] == 0:
             yield own, index
 
 

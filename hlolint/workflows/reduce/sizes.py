@@ -5,6 +5,7 @@ from math import prod
 
 from hlolint.hlo import Shape
 from hlolint.hlo.attributes import WindowDimension, parse_padding, parse_slice, parse_window
+from hlolint.hlo.dimensions import reshape_groups
 from hlolint.hlo.draft import Body, Draft, Op
 from hlolint.hlo.printing import braced
 from hlolint.hlo.shape import tuple_of
@@ -70,22 +71,12 @@ def _implied(draft: Draft, sizes: _Sizes) -> Iterator[tuple[int, int]]:
                 span = (sizes[size] - 1) * window.base_dilation + window.low + window.high
                 yield length, (span - (window.size - 1) * window.window_dilation) // window.stride + 1
         elif op.opcode == "reshape":
-            for group in _reshaped_groups(before, after):
-                yield from _balanced(*group, sizes)
+            for old, new in reshape_groups(before, after):
+                yield from _balanced([before[axis] for axis in old], [after[axis] for axis in new], sizes)
         elif op.info.traits & _SCALING:
             for one, other in zip((leaf for shape in operands for leaf in shape.leaves), op.shape.leaves, strict=False):
                 for pair in zip(one.dims, other.dims, strict=False):
                     yield from _balanced(pair[:1], pair[1:], sizes)
-
-
-def _reshaped_groups(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
-    """The runs of dimensions that a reshape joins or splits."""
-    ends = {prod(after[:end]): end for end in range(len(after) + 1)}
-    start, other_start = 0, 0
-    for end in range(1, len(before) + 1):
-        if (other_end := ends.get(prod(before[:end]))) is not None:
-            yield before[start:end], after[other_start:other_end]
-            start, other_start = end, other_end
 
 
 def _balanced(one: Sequence[int], other: Sequence[int], sizes: _Sizes) -> Iterator[tuple[int, int]]:

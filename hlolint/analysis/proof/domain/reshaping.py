@@ -10,6 +10,7 @@ from hlolint.analysis.proof.domain.digits import Shape, regrouped
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.patchwork import Patchwork, Piece, Value, assembled, narrowed
 from hlolint.analysis.proof.domain.per_device import PerDevice, smaller
+from hlolint.hlo.dimensions import reshape_groups
 
 _MOST_ROWS = 64
 """Of a piece that falls apart into one piece for each row."""
@@ -26,22 +27,9 @@ def reshaped(value: Value, shape: Shape) -> Value:
     return assembled(shape, pieces, value.background)
 
 
-def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
-    """The dimensions that are merged or split together, without those of size 1."""
-    groups: list[tuple[list[int], list[int]]] = []
-    rests = [[axis for axis, size in enumerate(shape) if size > 1] for shape in (old, new)]
-    while rests[0]:
-        group: tuple[list[int], list[int]] = [rests[0].pop(0)], [rests[1].pop(0)]
-        while (old_size := prod(old[a] for a in group[0])) != (new_size := prod(new[a] for a in group[1])):
-            side = int(new_size < old_size)
-            group[side].append(rests[side].pop(0))
-        groups.append(group)
-    return groups
-
-
 def _reshaped_piece(piece: Piece, old: Shape, new: Shape) -> Iterator[Piece]:
     box, starts, sizes = piece.box, list(whole(new).starts), list(whole(new).sizes)
-    for old_axes, new_axes in _groups(old, new):
+    for old_axes, new_axes in reshape_groups(old, new):
         cut = [axis for axis in old_axes if not box.spans(axis, old[axis])]
         if not cut:
             continue

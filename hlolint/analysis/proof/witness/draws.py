@@ -1,47 +1,27 @@
 """Trial values for arrays of any size. An element's value is a hash of its position, so none is ever stored."""
 
-from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from hlolint.analysis.index_ranges import IndexRange, index_ranges, starts_at_edges
 from hlolint.analysis.proof.domain.scalar_ops import integer_range
 from hlolint.analysis.proof.flow import ArrayFlow, FlowNode, sources
 from hlolint.graph import walk
-from hlolint.hlo.dimensions import indexed_dimensions
 from hlolint.interpret.values import Array, held_dtype, is_float, rounded
 
 _MOST_BOUNDS = 16
 _ROUNDS_FOR_SCALARS = 8
 
 
-class IndexRange(NamedTuple):
-    """An index picks `size` elements out of `length`."""
-
-    length: int
-    size: int
-
-
-def _indices_of(node: FlowNode) -> Iterator[tuple[FlowNode, IndexRange]]:
-    whole = node.operands[0].shape if node.operands else ()
-    if node.kind in ("dynamic-slice", "dynamic-update-slice"):
-        part = node.shape if node.kind == "dynamic-slice" else node.operands[1].shape
-        yield from zip(node.operands[len(node.operands) - len(whole) :], map(IndexRange, whole, part), strict=False)
-    elif node.kind in ("gather", "scatter"):
-        indices = node.operands[1 if node.kind == "gather" else len(node.operands) // 2]
-        for length, own in zip(whole, indexed_dimensions(node.instruction), strict=True):
-            if own.component is not None:
-                yield indices, IndexRange(length, own.size)
-
-
 def index_bounds(flow: ArrayFlow) -> dict[FlowNode, list[IndexRange]]:
     """For each integer that an index is made of, the dimensions that it leads into."""
     indices: dict[IndexRange, list[FlowNode]] = {}
     for node in flow.all_nodes():
-        for index, bound in _indices_of(node):
-            if bound.length > bound.size:
-                indices.setdefault(bound, []).append(index)
+        for number, bound in index_ranges(node.instruction) if node.kind == node.instruction.opcode else ():
+            if bound.last_start:
+                indices.setdefault(bound, []).append(node.operands[number])
     bounds: dict[FlowNode, list[IndexRange]] = {}
     for bound in sorted(indices)[:_MOST_BOUNDS]:
         for node in walk(indices[bound], lambda own: (source for source in sources(own) if source.type[0] in "su")):
@@ -93,21 +73,13 @@ class Draws(NamedTuple):
         return values * (1 + (1 + (bits >> 40) % 4096 / 4096) / 2**12) if self.is_nudged else values
 
     def edges(self, node: FlowNode) -> tuple[list[int], IndexRange]:
-        """The starts at which a slice touches or crosses the border of two shards, however many shards there are."""
-        bounds = self.bounds[node]
-        length, size = bound = bounds[-1 if self.round % 4 == 3 else 0]
-        counts = [count for count in range(2, min(self.partitions, 64) + 1) if self.partitions % count == 0]
-        borders = [-(-length // count) * k for count in counts for k in range(1, count)]
-        starts = [length - size, 0, *(border + step for border in borders for step in (-1, 0, -size, 1 - size))]
-        return list(dict.fromkeys(start for start in starts if 0 <= start <= length - size)), bound
+        bound = self.bounds[node][-1 if self.round % 4 == 3 else 0]
+        return starts_at_edges([bound], bound.last_start, self.partitions), bound
 
     def _indices(self, node: FlowNode, bits: Array) -> Array:
-        edges, (length, size) = self.edges(node)
-        # JAX adds the length to a negative index first.
-        beyond = np.array(
-            [length - size + 1, length, -length - 1, -1, 2 * length + 3, length - 1, -2 * length, length + 1]
-        )
-        anywhere = (bits >> 8) % (length - size + 1)
+        edges, bound = self.edges(node)
+        beyond = np.array(bound.starts_beyond)
+        anywhere = (bits >> 8) % (bound.last_start + 1)
         if prod(node.shape) == 1:
             chosen = beyond[self.round % len(beyond)] if self.is_beyond else edges[self.round % len(edges)]
             return np.full(bits.shape, chosen) if self.is_beyond or self.round % 4 != 3 else anywhere
