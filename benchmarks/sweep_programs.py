@@ -54,6 +54,36 @@ def movements(rng, shape, axis, dtype):
     ]
 
 
+def lookups(rng, shape, axis, dtype):
+    n, before = shape[axis], ":, " * axis
+    start, step = rng.randrange(n), rng.randint(2, 3)
+    per_row = f"jnp.resize(ids, {resized(shape, axis, 1)})"
+    found = [
+        f"jnp.take(x, jnp.arange({start}, {rng.randint(start + 1, n)}), {axis})",
+        f"x[{before}jnp.arange({(n + 1) // 2})[:, None] * 2 + jnp.arange({min(n, 2)})].sum({axis + 1})",
+        f"jnp.take_along_axis(x, {per_row}, {axis}, mode='clip')",
+        f"x.at[{before}jnp.arange({start}, {n})].{rng.choice(['add', 'set', 'max'])}(5)",
+        f"x.at[{before}{start % step}::{step}].multiply(2)",
+    ]
+    if dtype != "int32":
+        kernel = f"jnp.arange(1, {rng.randint(2, 5)}, dtype=x.dtype).reshape(-1, 1, 1)"
+        padding = rng.choice(["SAME", "VALID"])
+        found += [
+            f"jax.grad(lambda y: (y[{before}{start % step}::{step}] ** 2).sum())(x)",
+            f"lax.conv_transpose(x.reshape(-1, {shape[-1]}, 1), {kernel}, ({step},), '{padding}')",
+        ]
+    if len(shape) > 1:
+        rows = f"jnp.arange({shape[0]}), jnp.resize(ids, {shape[0]})"
+        found += [
+            f"x[{rows}] + x[:, 0]",
+            f"x.at[{rows}].{rng.choice(['add', 'set'])}(x[:, 0] * 2)",
+            "x[ids, ids[::-1]]",
+            "x.at[ids, ids[::-1]].add(3)",
+            f"x.at[1:, {rng.randrange(shape[1])}].set(5)",
+        ]
+    return found
+
+
 def scans(rng, shape, axis, dtype):
     reverse = rng.random() < 0.3
     return [
@@ -118,7 +148,7 @@ def generate(seed):
     arguments = [jax.ShapeDtypeStruct(*pair) for pair in ((first, dtype), ((), "int32"), ((4,), "int32"))]
     lines, even = [], rng.random() < 0.5
     for _ in range(rng.randint(1, 3)):
-        family = rng.choice([movements, movements, scans, reductions])
+        family = rng.choice([movements, movements, lookups, scans, reductions])
         step = []
         if not lines or rng.random() < 0.6:
             step.append(f"x = split(x, {partition_spec(rng, shape, mesh, even=even)})")

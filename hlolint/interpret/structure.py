@@ -60,7 +60,7 @@ def plain_reducer(computation: Computation) -> str | None:
 def region_call(join: Instruction) -> Instruction | None:
     """The call of the manual region's body that this join ends."""
     value = join
-    while value.operands and (value is join or value.opcode in ("get-tuple-element", "tuple") or value.target):
+    while value.operands and (value is join or value.opcode in ("copy", "get-tuple-element", "tuple") or value.target):
         if value is not join and value.callees:
             break
         value = value.operands[0]

@@ -25,6 +25,12 @@ SUM = "dimensions={0}, to_apply=add"
 LOOKUP = "offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=1, slice_sizes={1,4}"
 ROW_UPDATES = "update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1"
 IDS = f"ids = s32[6] parameter(1), {WHOLE}"
+PAIRS = f"ids = s32[6,2] parameter(1), {WHOLE}; u = f32[6] parameter(2), {WHOLE}"
+CORNER = f"u = f32[2] parameter(1), {WHOLE}; ids = s32[2] constant({{1,2}})"
+BOTH_INDEXED = "scatter_dims_to_operand_dims={0,1}, to_apply=add"
+ELEMENT_UPDATES = f"update_window_dims={{}}, inserted_window_dims={{0,1}}, index_vector_dim=1, {BOTH_INDEXED}"
+RUN_UPDATE = f"update_window_dims={{0}}, inserted_window_dims={{0}}, index_vector_dim=0, {BOTH_INDEXED}"
+BATCHED = 'custom_call_target="lapack_ssyevd_ffi", frontend_attributes={num_batch_dims="1"}'
 KERNEL = 'custom_call_target="flash_attention"'
 MANUAL = "sharding={manual}"
 
@@ -46,6 +52,19 @@ def looping(name, size, sharding=""):
     return (
         f"z = s32[] constant(0); t = {state} tuple(z, x); w = {state} while(t), condition={name}_test, "
         f"body={name}_body{sharding}; y = f32[{size}] get-tuple-element(w), index=1"
+    )
+
+
+def masked_lookup(count, last):
+    ids, rows = f"s32[{count}]", f"[{count},4]"
+    return (
+        f"{START}; {ZERO}; low = s32[] constant(0); high = s32[] constant({last}); c = {ids} clamp(low, ids, high); "
+        f"first = {ids} broadcast(start), dimensions={{}}; end = s32[] add(start, n); "
+        f"ends = {ids} broadcast(end), dimensions={{}}; own = {ids} subtract(c, first); "
+        f"g = f32{rows} gather(x, own), {LOOKUP}; below = pred[{count}] compare(c, first), direction=LT; "
+        f"above = pred[{count}] compare(c, ends), direction=GE; out = pred[{count}] or(below, above); "
+        f"outs = pred{rows} broadcast(out), dimensions={{0}}; z = f32{rows} broadcast(zero), dimensions={{}}; "
+        f"m = f32{rows} select(outs, z, g); y = f32{rows} all-reduce(m), {ALL}, to_apply=add"
     )
 
 
@@ -151,15 +170,45 @@ FAMILIES = {
     ),
     "masked gather": Family(
         f"{MATRIX}; {IDS}; y = f32[6,4] gather(x, ids), {LOOKUP}, {WHOLE}",
-        f"{BAND}; {IDS}; {START}; {ZERO}; low = s32[] constant(0); high = s32[] constant(W-1); "
-        "c = s32[6] clamp(low, ids, high); first = s32[6] broadcast(start), dimensions={}; end = s32[] add(start, n); "
-        f"ends = s32[6] broadcast(end), dimensions={{}}; own = s32[6] subtract(c, first); g = f32[6,4] gather(x, own), {LOOKUP}; "
-        "below = pred[6] compare(c, first), direction=LT; above = pred[6] compare(c, ends), direction=GE; "
-        "out = pred[6] or(below, above); outs = pred[6,4] broadcast(out), dimensions={0}; "
-        "z = f32[6,4] broadcast(zero), dimensions={}; m = f32[6,4] select(outs, z, g); "
-        f"y = f32[6,4] all-reduce(m), {ALL}, to_apply=add",
+        f"{BAND}; {IDS}; {masked_lookup('6', 'W-1')}",
         "direction=GE",
         "direction=GT",
+    ),
+    "gather from uneven shards": Family(
+        f"x = f32[W-1,4] parameter(0), {ROWS}; {IDS}; y = f32[6,4] gather(x, ids), {LOOKUP}, {WHOLE}",
+        f"{BAND}; {IDS}; {masked_lookup('6', 'W-2')}",
+        "direction=LT",
+        "direction=LE",
+    ),
+    "gather at an iota": Family(
+        f"{MATRIX}; ids = s32[W] iota(), iota_dimension=0; y = f32[W,4] gather(x, ids), {LOOKUP}, {WHOLE}",
+        f"{BAND}; ids = s32[W] iota(), iota_dimension=0; {masked_lookup('W', 'W-1')}",
+        "subtract(c, first)",
+        "subtract(c, ends)",
+    ),
+    "scatter at pairs of indices": Family(
+        f"{MATRIX}; {PAIRS}; y = f32[W,4] scatter(x, ids, u), {ELEMENT_UPDATES}, {ROWS}",
+        f"{BAND}; {PAIRS}; {START}; a = s32[1] reshape(start); b = s32[1] constant({{0}}); "
+        "corner = s32[2] concatenate(a, b), dimensions={0}; first = s32[6,2] broadcast(corner), dimensions={1}; "
+        f"own = s32[6,2] subtract(ids, first); y = f32[N,4] scatter(x, own, u), {ELEMENT_UPDATES}",
+        "concatenate(a, b)",
+        "concatenate(b, b)",
+    ),
+    "scatter at constants": Family(
+        f"{MATRIX}; {CORNER}; y = f32[W,4] scatter(x, ids, u), {RUN_UPDATE}, {ROWS}",
+        f"{BAND}; {CORNER}; {START}; least = s32[2] constant({{-1,-1}}); floored = s32[2] maximum(ids, least); "
+        "a = s32[1] reshape(start); b = s32[1] constant({0}); first = s32[2] concatenate(a, b), dimensions={0}; "
+        f"own = s32[2] subtract(floored, first); y = f32[N,4] scatter(x, own, u), {RUN_UPDATE}",
+        "scatter(x, own",
+        "scatter(x, ids",
+    ),
+    "interior padding": Family(
+        f"x = f32[4,W] parameter(0), {ROWS}; {ZERO}; p = f32[8,W] pad(x, zero), padding=0_1_1x0_0; "
+        f"y = f32[8,W] exponential(p), {ROWS}",
+        f"x = f32[2,W] parameter(0), {ROWS}; {ZERO}; p = f32[4,W] pad(x, zero), padding=0_1_1x0_0; "
+        "y = f32[4,W] exponential(p)",
+        "0_1_1",
+        "1_0_1",
     ),
     **{
         name: Family(
@@ -222,6 +271,13 @@ FAMILIES = {
         "other_kernel",
         can_run=False,
     ),
+    "batched library call": Family(
+        f"{MATRIX}; y = f32[W,4] custom-call(x), {BATCHED}, output_to_operand_aliasing={{{{}}: (0, {{}})}}, {ROWS}",
+        f"{BAND}; y = f32[N,4] custom-call(x), {BATCHED}",
+        "ssyevd",
+        "spotrf",
+        can_run=False,
+    ),
     "unreduced": Family(
         f"{X}; {ZERO}; y = f32[] reduce(x, zero), {SUM}, sharding={{unreduced}}",
         f"{PART}; {ZERO}; s = f32[] reduce(x, zero), {SUM}; t = f32[] all-reduce(s), {ALL}, to_apply=add; y = f32[] copy(s)",
@@ -233,7 +289,9 @@ FAMILIES = {
 
 
 def sized(text, shard):
-    return re.sub(r"\b([NW])([+-]1)?\b", lambda found: str(shard * (1 + (found[1] == "W")) + int(found[2] or 0)), text)
+    return re.sub(
+        r"\b([NW])([+-][12])?\b", lambda found: str(shard * (1 + (found[1] == "W")) + int(found[2] or 0)), text
+    )
 
 
 def judged(folder, family, shard, after, judge):

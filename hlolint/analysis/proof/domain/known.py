@@ -83,8 +83,8 @@ def affine(op: ScalarOp, operands: Sequence[View], limits: tuple[int, int] | Non
 
 
 def decided(op: ScalarOp, operands: Sequence[View]) -> View | None:
-    """A comparison or a clamp that the bounds of its operands settle."""
-    if op.name not in ("compare", "clamp"):
+    """A comparison, a clamp, a maximum or a minimum that the bounds of its operands settle."""
+    if op.name not in ("compare", "clamp", "maximum", "minimum"):
         return None
     bounds = [own for view in operands if (own := view.bounds)]
     if len(bounds) != len(operands):
@@ -95,6 +95,8 @@ def decided(op: ScalarOp, operands: Sequence[View]) -> View | None:
     gaps = {least - other_most, most - other_least}
     if min(gaps) < 0 < max(gaps) or not (compare := _function(op)):
         return None
+    if op.name != "compare":
+        return operands[(min(gaps) >= 0) == (op.name == "minimum")]
     outcomes = {compare(gap, 0) for gap in gaps}
     return numbers(outcomes.pop(), operands[0].shape) if len(outcomes) == 1 else None
 

@@ -52,7 +52,7 @@ def covers(terms: Terms, actual: Value, expected: Value) -> bool:
     with suppress(Unrelated):
         if _covers(terms, actual, expected):
             return True
-        plain = _opened(terms, actual), _opened(terms, expected)
+        plain = opened(terms, actual), opened(terms, expected)
         return plain != (actual, expected) and _covers(terms, *plain)
     return False
 
@@ -88,7 +88,7 @@ def _are_equal(terms: Terms, actual: Cell | None, expected: Cell | None, box: Bo
     return isinstance(plain, View) and plain == recomputed(expected)
 
 
-def _opened(terms: Terms, value: Value) -> Value:
+def opened(terms: Terms, value: Value) -> Value:
     """With each slice of a mosaic replaced by its pieces."""
     if terms.mosaics.keys().isdisjoint(terms_in(value)):
         return value
@@ -98,7 +98,7 @@ def _opened(terms: Terms, value: Value) -> Value:
         if isinstance(cell, View) and (mosaic := terms.mosaics.get(cell.term)):
             name = _name_of(terms, cell.term)
             starts = starts_in(cell, name)
-            if starts is not None and window(name, starts, cell.shape) == cell:
+            if starts is not None and laid_in(box, window(name, starts, cell.shape)) == [(box, cell)]:
                 content = window(mosaic, starts, cell.shape)
         pieces += laid_in(box, content)
     return assembled(shape_of_value(value), pieces)
@@ -191,15 +191,17 @@ def _find_name(terms: Terms, value: Value) -> Value | None:
             uneven.append((name, starts))
         elif _is_slice(terms, value, name, starts):
             return window(name, starts, shape)
+    masked = value.background if isinstance(value, Patchwork) else None
     for name, starts in () if terms.is_open else uneven:
-        if _is_slice(terms, value, name, starts):
-            return window(name, starts, shape)
+        for padding in dict.fromkeys((masked, None)):
+            if _is_slice(terms, value, name, starts, padding):
+                return window(name, starts, shape, padding)
     return None
 
 
-def _is_slice(terms: Terms, value: Value, name: View, starts: Starts) -> bool:
+def _is_slice(terms: Terms, value: Value, name: View, starts: Starts, padding: View | None = None) -> bool:
     try:
-        return _covers(terms, value, window(terms.mosaics[name.term], starts, shape_of_value(value)))
+        return _covers(terms, value, window(terms.mosaics[name.term], starts, shape_of_value(value), padding))
     except Unrelated:
         return False
 
@@ -207,8 +209,8 @@ def _is_slice(terms: Terms, value: Value, name: View, starts: Starts) -> bool:
 def named(terms: Terms, value: Value) -> Value | None:
     """The value as a slice of a mosaic. The original makes one if there is none."""
     found = _find_name(terms, value) if terms.mosaics else None
-    if found is None and terms.mosaics and (opened := _opened(terms, value)) is not value:
-        found = _find_name(terms, opened)
+    if found is None and terms.mosaics and (in_pieces := opened(terms, value)) is not value:
+        found = _find_name(terms, in_pieces)
     return found or (new_mosaic(terms, value) if terms.is_open else None)
 
 
@@ -219,7 +221,7 @@ def by_name(terms: Terms, value: Value) -> Value:
 
 def new_mosaic(terms: Terms, value: Value) -> View:
     shape = shape_of_value(value)
-    pieces = [Piece(box, as_view(terms, cell, box.sizes)) for box, cell in regions_of(_opened(terms, value))]
+    pieces = [Piece(box, as_view(terms, cell, box.sizes)) for box, cell in regions_of(opened(terms, value))]
     views = [first_view(cell) for _, cell in pieces if cell]
     lanes = classes_by(
         *(x for box, _ in pieces for x in (*box.starts, *box.sizes, box.present)), *(v.offset for v in views)

@@ -1,11 +1,22 @@
 """Sums and other reductions of values, within a device. They hide digits, and put partial results together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from math import prod
 
 from hlolint.analysis.proof.domain.boxes import Box, intersection, shortened, whole
-from hlolint.analysis.proof.domain.cells import Cell, Fold, Hidden, Part, Reducer, View, is_same_constant, rearranged
+from hlolint.analysis.proof.domain.cells import (
+    Cell,
+    Fold,
+    Hidden,
+    Part,
+    Reducer,
+    View,
+    is_constant,
+    is_same_constant,
+    rearranged,
+)
 from hlolint.analysis.proof.domain.charts import Sizes
 from hlolint.analysis.proof.domain.digits import Digits, Shape, size_of
 from hlolint.analysis.proof.domain.errors import Unrelated
@@ -129,11 +140,13 @@ def reduced(terms: Terms, value: Value, kept: Sequence[int], reducer: Reducer) -
     for box, cell in pieces_over(value, nothing) if nothing else value.regions:
         if not is_same_constant(cell, nothing):
             own = Box(tuple(box.starts[axis] for axis in kept), tuple(box.sizes[axis] for axis in kept), box.present)
+            result = None
+            with suppress(Unrelated):  # the padding of an uneven tile may hold anything
+                result = cell and _reduced_cell(cell, box, kept, reducer)
             # Where only some devices have a piece, a fold can say so itself, and needs no box.
-            key = own._replace(present=1) if cell and own[:2] == whole(shape)[:2] else own
-            layers.setdefault(key, []).append(
-                (cell and _reduced_cell(cell, box, kept, reducer), 1 if key == own else box.present)
-            )
+            is_whole = result and not is_constant(result) and own[:2] == whole(shape)[:2]
+            key = own._replace(present=1) if is_whole else own
+            layers.setdefault(key, []).append((result, 1 if key == own else box.present))
     if nothing is None and len(layers) > 1:
         raise Unrelated("it overwrites elements piece by piece")
     totals = [

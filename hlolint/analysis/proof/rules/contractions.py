@@ -87,7 +87,7 @@ def _chosen(
     )
 
 
-def _windows(terms: Terms, value: Value, fill: Value, windows: Sequence[WindowDimension], counts: Shape) -> Value:
+def _padded_for(terms: Terms, value: Value, fill: Value, windows: Sequence[WindowDimension], counts: Shape) -> Value:
     """Only as much padding is added as the windows reach, since a halo may hold anything beyond that."""
     padding = []
     for size, count, window in zip(shape_of_value(value), counts, windows, strict=True):
@@ -96,7 +96,7 @@ def _windows(terms: Terms, value: Value, fill: Value, windows: Sequence[WindowDi
         if not 0 <= window.high - high < window.stride:
             raise Unrelated("its windows do not fit its shape")
         padding.append((window.low, high, window.base_dilation - 1))
-    return sliding_windows(by_name(terms, padded(terms, value, fill, padding)), windows, counts)
+    return padded(terms, value, fill, padding)
 
 
 @rule("reduce-window")
@@ -104,7 +104,8 @@ def _reduce_window(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     reducer = _free_reducer(node, operands)
     if reducer is None:
         return along_windows(terms, node, *operands)
-    windows = _windows(terms, operands[0], operands[1], node.instruction.window, node.shape)
+    value = by_name(terms, _padded_for(terms, operands[0], operands[1], node.instruction.window, node.shape))
+    windows = sliding_windows(value, node.instruction.window, node.shape)
     return reduced(terms, windows, range(len(node.shape)), reducer)
 
 
@@ -167,11 +168,9 @@ def _convolution(terms: Terms, node: FlowNode, image: Value, kernel: Value) -> V
         extents[int(label)] if label in spatial else n
         for label, n in zip(image_order, node.operands[0].shape, strict=True)
     ]
-    patches = _windows(terms, image, ZERO, own_windows, tuple(counts))
+    image = _padded_for(terms, image, ZERO, own_windows, tuple(counts))
     order = [image_order.index(label) for label in f"bf{spatial}"]
-    patches = transposed(patches, [*order, *(rank + 2 + axis for axis in order)])
     inputs = node.operands[1].shape[kernel_order.index("i")]
-    patches = reshaped(patches, (*((groups, batch) if batch_groups > 1 else (batch, groups)), inputs, *extents, *taps))
 
     kernel = transposed(by_name(terms, kernel), [kernel_order.index(label) for label in f"oi{spatial}"])
     kernel = reversed_along(kernel, [2 + axis for axis, window in enumerate(windows) if window.reversed])
@@ -180,5 +179,18 @@ def _convolution(terms: Terms, node: FlowNode, image: Value, kernel: Value) -> V
     # The labels count through: batch, group, output feature, positions, and the summed input feature and taps.
     positions, summed = range(3, 3 + rank), range(3 + rank, 4 + 2 * rank)
     labels = [[*((1, 0) if batch_groups > 1 else (0, 1)), summed[0], *positions, *summed[1:]], [1, 2, *summed]]
-    result = reshaped(_contracted(terms, node, [patches, kernel], labels, 3 + rank), (batch, features, *extents))
-    return transposed(result, [f"bf{spatial}".index(label) for label in result_order])
+
+    def convolved(padded_image: Value) -> Value:
+        patches = sliding_windows(padded_image, own_windows, tuple(counts))
+        patches = transposed(patches, [*order, *(rank + 2 + axis for axis in order)])
+        leading = (groups, batch) if batch_groups > 1 else (batch, groups)
+        patches = reshaped(patches, (*leading, inputs, *extents, *taps))
+        result = reshaped(_contracted(terms, node, [patches, kernel], labels, 3 + rank), (batch, features, *extents))
+        return transposed(result, [f"bf{spatial}".index(label) for label in result_order])
+
+    try:
+        return convolved(by_name(terms, image))
+    except Unrelated:
+        if terms.is_open:
+            raise
+        return convolved(image)  # a masked tile can look like a part of the padded image of another convolution

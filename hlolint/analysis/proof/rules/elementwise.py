@@ -22,6 +22,7 @@ from hlolint.analysis.proof.domain.digits import Shape
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.folds import as_view, neutral
 from hlolint.analysis.proof.domain.known import affine, decided, folded, mask, numbers_in, recomputed
+from hlolint.analysis.proof.domain.matching import terms_in
 from hlolint.analysis.proof.domain.patchwork import (
     NOTHING_KNOWN,
     Patchwork,
@@ -116,7 +117,13 @@ def elementwise(terms: Terms, op: ScalarOp, limits: Limits, operands: Sequence[V
             with suppress(Unrelated):
                 return _as_in_the_original(terms, op, limits, cells, None)
         elif reading != list(operands):
-            return by_regions(terms, in_pieces, reading)
+            result = by_regions(terms, in_pieces, reading)
+            if terms.is_open or not terms_in(result).keys() <= {term for own in reading for term in terms_in(own)}:
+                return result
+            # No op of the original's reads these names, so they were a wrong guess, or the op is the partitioner's own.
+            with suppress(Unrelated):
+                return by_regions(terms, in_pieces, operands)
+            return result
     if reducer and are_apart(reducer, *operands):
         return combined(terms, reducer, *operands)
     return by_regions(terms, in_pieces, operands)

@@ -4,7 +4,7 @@ A gather sums over the positions, and a scatter over the updates. So a device th
 of the updates, holds a partial sum, just as it does in a dot.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -15,14 +15,13 @@ from hlolint.analysis.proof.domain.cells import (
     Cell,
     Fold,
     Guarded,
-    RangeTest,
     Reducer,
     Shifted,
     View,
     numbers,
 )
 from hlolint.analysis.proof.domain.charts import Sizes
-from hlolint.analysis.proof.domain.digits import Shape, is_repeated, run
+from hlolint.analysis.proof.domain.digits import Shape
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.folds import as_view, neutral
 from hlolint.analysis.proof.domain.known import numbers_in
@@ -34,46 +33,25 @@ from hlolint.analysis.proof.domain.patchwork import (
     overlaid,
     regions_of,
     shape_of_value,
+    spread,
     window,
 )
-from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, clamped, highest, less, lowest
-from hlolint.analysis.proof.domain.regions import Application, Labels, aligned, computed
+from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, clamped, less
+from hlolint.analysis.proof.domain.regions import Application, Labels, aligned, by_regions, computed
 from hlolint.analysis.proof.domain.reshaping import reshaped
-from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, integer_range, number_type
+from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, number_type
 from hlolint.analysis.proof.domain.terms import Terms
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.rules.callees import plain_reducer
 from hlolint.analysis.proof.rules.combining import reduced
 from hlolint.analysis.proof.rules.elementwise import elementwise
+from hlolint.analysis.proof.rules.indices import Index, as_index, component, in_shard, start_of_slice
 from hlolint.analysis.proof.rules.movement import relabelled
 from hlolint.analysis.proof.rules.opaque import in_parallel
 from hlolint.analysis.proof.rules.table import Rule, rule
 from hlolint.hlo.dimensions import IndexedDimension, index_labels, indexed_dimensions
 
-
-def _component(node: FlowNode, indices: Value, number: int) -> Value:
-    """One entry of each index vector."""
-    shape, vector = node.operands[1].shape, node.instruction.integer("index_vector_dim") or 0
-    if vector == len(shape):
-        return indices
-    starts = [number * (axis == vector) for axis in range(len(shape))]
-    before, after = shape[:vector], shape[vector + 1 :]
-    return reshaped(window(indices, starts, (*before, 1, *after)), (*before, *after))
-
-
-def _counted_axis(index: Value) -> int | None:
-    """The dimension along which an index counts up by one, as an iota does."""
-    if not isinstance(index, View) or index.term is not INDEX:
-        return None
-    varied = [axis for axis, digits in enumerate(index.dims) if not is_repeated((digits,))]
-    return varied[0] if len(varied) == 1 and index.dims[varied[0]] == run(index.shape[varied[0]], 1) else None
-
-
-def _fixed(index: Value, searches: bool) -> PerDevice | None:
-    """The one number that the index is on each device. With `searches`, only one that all devices share."""
-    if not isinstance(index, View) or index.term is not INDEX or not is_repeated(index.dims):
-        return None
-    return None if searches and isinstance(index.offset, DeviceTable) else index.offset
+_UNDESCRIBED = "it indexes a shard in a way that the proof cannot describe"
 
 
 def _in_either_way(relate: Callable[..., Value]) -> Rule:
@@ -89,25 +67,25 @@ def _in_either_way(relate: Callable[..., Value]) -> Rule:
     return both
 
 
-def _positions(kind: str, index: Value, size: int) -> tuple[Value, View]:
-    """The index as the original has it, and the positions that it is compared with."""
-    if not isinstance(index, Shifted):
-        return index, View(INDEX, 0, (run(size, 1),))
-    low, high = integer_range(kind) or (0, 0)
-    if lowest(index.by) < low or max(highest(index.by), 0) + size - 1 > high:
-        raise Unrelated("the positions of its shard do not fit the type of its indices")
-    return index.view, View(INDEX, index.by, (run(size, 1),))
-
-
-def _in_shard(index: Shifted, size: int) -> RangeTest:
-    return RangeTest(index.view, index.by, index.by + size - 1)
-
-
 def _term(
     terms: Terms, tag: Hashable, labels: Sequence[Labels], cells: Sequence[Cell | None], shape: Shape, sizes: Sizes
 ) -> Value:
     views = [as_view(terms, cell and aligned(cell, own, shape), sizes) for cell, own in zip(cells, labels, strict=True)]
     return terms.apply(tag, views, sizes) if len(views) > 1 else views[0]
+
+
+def _match(
+    terms: Terms, reducer: Reducer, labels: Sequence[Labels], cells: Sequence[Cell | None], shape: Shape, sizes: Sizes
+) -> Value:
+    """The padding of uneven shards matches nothing: its positions lie beyond all indices, and its indices are -1."""
+    try:
+        return _term(terms, ("where-equal", reducer), labels, cells, shape, sizes)
+    except Unrelated:
+        bounds = [cell.bounds if isinstance(cell, View) else None for cell in cells[1:]]
+        pairs = zip(bounds[::2], bounds[1::2], strict=True)
+        if (nothing := neutral(reducer)) and any(a and b and (a[1] < b[0] or b[1] < a[0]) for a, b in pairs):
+            return spread(nothing, shape)
+        raise
 
 
 def _summed(
@@ -116,23 +94,8 @@ def _summed(
     """The operands are the elements, then pairs of an index and its positions."""
     if len(operands) == 1 and len(shape) == rank:
         return relabelled(operands[0], labels[0], shape)
-    matches = computed(
-        terms, Application(labels, shape, partial(_term, terms, ("where-equal", reducer), labels)), operands
-    )
+    matches = computed(terms, Application(labels, shape, partial(_match, terms, reducer, labels)), operands)
     return reduced(terms, matches, range(rank), reducer)
-
-
-def _clamped(terms: Terms, kind: str, index: Value, size: int, length: int) -> Value:
-    """The start of a slice. The partitioner spells out the clamp that XLA implies, so the original gets that term too.
-
-    A shifted index is left as it is. What is done with it holds only where it lies in the device's shard.
-    """
-    shifted = index.found if isinstance(index, Guarded) else index
-    if isinstance(shifted, Shifted) and length == 1 and (shifted is index or index.test == _in_shard(shifted, size)):  # type: ignore[union-attr]
-        return shifted
-    shape, limits = shape_of_value(index), integer_range(kind) or (0, 0)
-    bounds = numbers(0, shape), numbers(min(size - length, limits[1]), shape)
-    return elementwise(terms, ScalarOp("clamp", kind), limits, [bounds[0], index, bounds[1]])
 
 
 @rule("gather")
@@ -142,22 +105,25 @@ def _gather(terms: Terms, node: FlowNode, searches: bool, table: Value, indices:
     starts: list[PerDevice] = []
     sizes: list[int] = []
     labels: list[int | None] = []
-    searched: dict[int, tuple[Value, IndexedDimension]] = {}
+    searched: dict[int, tuple[Index, IndexedDimension]] = {}
     dimensions = indexed_dimensions(node.instruction)
     taken = {batch[own.batch] for own in dimensions if own.batch is not None}
     for axis, (size, own) in enumerate(zip(node.operands[0].shape, dimensions, strict=True)):
         start: PerDevice = 0
         length, label = own.size, own.window
-        index = None if own.component is None else _component(node, indices, own.component)
+        index = None if own.component is None else component(terms, node, indices, own.component)
         if own.batch is not None:
             length, label = size, batch[own.batch]
-        elif index is not None and (own.size < size or (isinstance(index, Shifted) and size == 1)):
-            index = _clamped(terms, node.operands[1].type, index, size, own.size)
-            counted = _counted_axis(index)
-            if (fixed := _fixed(index, searches)) is not None:
+        elif index is not None and (own.size < size or (index.shift is not None and size == 1)):
+            # A count that starts elsewhere on each device may run off the shard. `window` leaves that part unknown.
+            counting = None if searches or terms.is_open or own.size > 1 else index.counting()
+            if not (counting and isinstance(counting[1], DeviceTable) and batch[counting[0]] not in taken):
+                index = start_of_slice(terms, index, size, own.size)
+                counting = index.counting()
+            if (fixed := index.fixed(searches)) is not None:
                 start = fixed
-            elif isinstance(index, View) and counted is not None and own.size == 1 and batch[counted] not in taken:
-                start, length, label = index.offset, index.shape[counted], batch[counted]
+            elif counting and own.size == 1 and batch[counting[0]] not in taken:
+                label, start, length = batch[counting[0]], *counting[1:]
                 taken.add(label)
             else:
                 length, label, searched[axis] = size, None, (index, own)
@@ -169,25 +135,39 @@ def _gather(terms: Terms, node: FlowNode, searches: bool, table: Value, indices:
     table = reshaped(table, tuple(sizes[axis] for axis in kept))
     labels = [labels[axis] for axis in kept]
     if any(own.size > 1 for _, own in searched.values()):
+        _refuse_shifts(index for index, _ in searched.values())
         tag = "gather", tuple(own.window for _, own in searched.values())
-        operands = [table, *(index for index, _ in searched.values())]
+        operands = [table, *(index.value for index, _ in searched.values())]
         return in_parallel(terms, tag, operands, [labels, *[batch] * len(searched)], node.shape)
     return _looked_up(terms, node, table, labels, [index for index, _ in searched.values()], batch)
 
 
-def _guarded(found: Value, indices: Sequence[tuple[Value, int]], batch: Labels, otherwise: Value) -> Value:
+def _refuse_shifts(indices: Iterable[Index]) -> None:
+    if any(index.shift is not None for index in indices):
+        raise Unrelated(_UNDESCRIBED)
+
+
+def _guarded(
+    terms: Terms, found: Value, indices: Sequence[tuple[Index, int]], batch: Labels, otherwise: Value
+) -> Value:
     """Marks the result of an op with a shifted index. Each index comes with the size of its dimension."""
-    shape = shape_of_value(found)
-    tests = [aligned(_in_shard(index, size), batch, shape) for index, size in indices if isinstance(index, Shifted)]
-    if not tests:
+    shifted = [(index.value, index.shift, size) for index, size in indices if index.shift is not None]
+    if not shifted:
         return found
-    if len(tests) > 1 or not isinstance(found, View | Fold) or not isinstance(otherwise, View):
-        raise Unrelated("it indexes a shard in a way that the proof cannot describe")
-    return Guarded(found, tests[0], otherwise)
+    (index, shift, size), *others = shifted
+
+    def guard(cells: Sequence[Cell | None], shape: Shape, _sizes: Sizes) -> Value:
+        own, at, other = cells
+        if others or not (isinstance(own, View | Fold) and isinstance(at, View) and isinstance(other, View)):
+            raise Unrelated(_UNDESCRIBED)
+        return Guarded(own, in_shard(aligned(at, batch, shape), shift, size), other)
+
+    axes = range(len(shape := shape_of_value(found)))
+    return by_regions(terms, Application([axes, batch, axes], shape, guard), [found, index, otherwise])
 
 
 def _looked_up(
-    terms: Terms, node: FlowNode, table: Value, table_labels: Labels, indices: Sequence[Value], batch: Labels
+    terms: Terms, node: FlowNode, table: Value, table_labels: Labels, indices: Sequence[Index], batch: Labels
 ) -> Value:
     """Each dimension of the table without a label is searched with one of the indices."""
     rank = len(node.shape)
@@ -196,19 +176,22 @@ def _looked_up(
     operands: list[Value] = [table]
     labels: list[Labels] = [[next(hidden) if label is None else label for label in table_labels]]
     for number, (index, length) in enumerate(zip(indices, lengths, strict=True)):
-        operands += _positions(node.operands[1].type, index, length)
+        operands += index.value, index.positions(length)
         labels += [batch, [rank + number]]
     reducer = Reducer("or" if node.type == "pred" else "add", number_type(node.type))
     found = _summed(terms, reducer, operands, labels, (*node.shape, *lengths), rank)
-    return _guarded(found, list(zip(indices, lengths, strict=True)), batch, numbers(0, node.shape))
+    return _guarded(terms, found, list(zip(indices, lengths, strict=True)), batch, numbers(0, node.shape))
 
 
-def _starts(terms: Terms, kind: str, indices: Sequence[Value], shape: Shape, part: Shape) -> list[PerDevice | Value]:
+def _starts(terms: Terms, kind: str, indices: Sequence[Value], shape: Shape, part: Shape) -> list[PerDevice | Index]:
     """Of a dynamic slice or update, clamped: as numbers where they are known."""
-    starts: list[PerDevice | Value] = []
+    starts: list[PerDevice | Index] = []
     for index, size, length in zip(indices, shape, part, strict=True):
         known = 0 if length == size and not isinstance(index, Shifted | Guarded) else numbers_in(index)
-        starts.append(_clamped(terms, kind, index, size, length) if known is None else clamped(known, 0, size - length))
+        if known is None:
+            starts.append(start_of_slice(terms, as_index(index, kind), size, length))
+        else:
+            starts.append(clamped(known, 0, size - length))
     return starts
 
 
@@ -221,9 +204,9 @@ def _dynamic_slice(terms: Terms, node: FlowNode, value: Value, *indices: Value) 
     value = window(value, [start if isinstance(start, int | DeviceTable) else 0 for start in starts], kept)
     labels = [None if axis in unknown else axis for axis in range(len(shape))]
     if any(node.shape[axis] > 1 for axis in unknown):
-        return in_parallel(
-            terms, "dynamic-slice", [value, *unknown.values()], [labels, *[()] * len(unknown)], node.shape
-        )
+        _refuse_shifts(unknown.values())
+        operands = [value, *(index.value for index in unknown.values())]
+        return in_parallel(terms, "dynamic-slice", operands, [labels, *[()] * len(unknown)], node.shape)
     return _looked_up(terms, node, value, labels, list(unknown.values()), ()) if unknown else value
 
 
@@ -236,24 +219,25 @@ def _dynamic_update_slice(terms: Terms, node: FlowNode, value: Value, update: Va
     if len(known := [start for start in starts if isinstance(start, int | DeviceTable)]) == len(starts):
         return overlaid(value, moved(regions_of(update), known))
     placed = {
-        axis: numbers(start, ()) if isinstance(start, int | DeviceTable) else start
+        axis: Index(numbers(start, ()), kind) if isinstance(start, int | DeviceTable) else start
         for axis, start in enumerate(starts)
         if start != 0 or part[axis] < node.shape[axis]
     }
     if any(part[axis] > 1 for axis in placed):
         own = [None if axis in placed else axis for axis in axes]
-        operands = [value, update, *placed.values()]
+        _refuse_shifts(placed.values())
+        operands = [value, update, *(index.value for index in placed.values())]
         return in_parallel(terms, "dynamic-update-slice", operands, [own, own, *[()] * len(placed)], node.shape)
     others = [axis for axis in axes if axis not in placed]
     operands = [value, reshaped(update, tuple(part[axis] for axis in others))]
     labels: list[Labels] = [axes, others]
     for axis, index in placed.items():
-        operands += _positions(kind, index, node.shape[axis])
+        operands += index.value, index.positions(node.shape[axis])
         labels += [(), [axis]]
     written = computed(
         terms, Application(labels, node.shape, partial(_term, terms, "replace-where-equal", labels)), operands
     )
-    return _guarded(written, [(index, node.shape[axis]) for axis, index in placed.items()], (), value)
+    return _guarded(terms, written, [(index, node.shape[axis]) for axis, index in placed.items()], (), value)
 
 
 @rule("scatter")
@@ -277,25 +261,25 @@ def _scatter(terms: Terms, node: FlowNode, searches: bool, *operands: Value) -> 
     for axis, (size, own) in enumerate(zip(node.shape, dimensions, strict=True)):
         if own.batch is not None:
             continue
-        index = ZERO if own.component is None else _component(node, indices, own.component)
-        counted = _counted_axis(index)
-        if (fixed := _fixed(index, searches)) is not None:
+        index = Index(ZERO, "s32") if own.component is None else component(terms, node, indices, own.component)
+        counting = index.counting()
+        if (fixed := index.fixed(searches)) is not None:
             starts[axis], sizes[axis] = fixed, own.size
             fits *= less(-1, fixed) * less(fixed, size - own.size + 1)
-        elif isinstance(index, View) and counted is not None and own.size == 1 and batch[counted] not in label_of:
-            starts[axis], sizes[axis], label_of[batch[counted]] = index.offset, index.shape[counted], axis
+        elif counting and own.size == 1 and batch[counting[0]] not in label_of:
+            label_of[batch[counting[0]]], starts[axis], sizes[axis] = axis, *counting[1:]
         elif own.size == 1:
-            tests.append((*_positions(node.operands[1].type, index, size), [axis]))
+            tests.append((index.value, index.positions(size), [axis]))
         elif own.size == size:
-            tests.append((index, ZERO, []))
+            tests.append((index.value, numbers(index.shift or 0, ()), []))
         else:
-            raise Unrelated("its windows start where the data says")
+            raise Unrelated("it writes slices of several elements at indices that are not constants")
     hidden = [axis for axis in range(len(update_shape)) if axis not in label_of]
     label_of |= {axis: rank + number for number, axis in enumerate(hidden)}
     values: list[Value] = [updates]
     labels: list[Labels] = [[label_of[axis] for axis in range(len(update_shape))]]
-    for index, positions, along in tests:
-        values += [index, positions]
+    for value, positions, along in tests:
+        values += [value, positions]
         labels += [[label_of[axis] for axis in batch], along]
     total = _summed(terms, reducer, values, labels, (*sizes, *(update_shape[axis] for axis in hidden)), rank)
     bounds = make_box(*whole(node.shape)[:2], fits)

@@ -17,8 +17,9 @@ from hlolint.analysis.proof.domain.cells import (
     sliced,
 )
 from hlolint.analysis.proof.domain.digits import Shape, cut, digits_through, regrouped, repeated, row_major, run, span
+from hlolint.analysis.proof.domain.dilation import dilated
 from hlolint.analysis.proof.domain.errors import Unrelated
-from hlolint.analysis.proof.domain.matching import by_name
+from hlolint.analysis.proof.domain.matching import by_name, opened
 from hlolint.analysis.proof.domain.patchwork import (
     Patchwork,
     Piece,
@@ -44,6 +45,8 @@ from hlolint.hlo.attributes import WindowDimension
 from hlolint.interpret.errors import elided_constant
 
 _UNINITIALIZED = Term("uninitialized")
+Padding = Sequence[tuple[int, int, int]]
+"""(low, high, interior) for each dimension."""
 
 
 @rule("constant")
@@ -231,14 +234,40 @@ def _concatenate(_terms: Terms, node: FlowNode, *values: Value) -> Value:
     return concatenated(values, node.instruction.dimensions[0])
 
 
-def padded(terms: Terms, value: Value, fill: Value, padding: Sequence[tuple[int, int, int]]) -> Value:
-    """`padding` has (low, high, interior) for each dimension."""
+def _dilated_whole(terms: Terms, value: Value, fill: Value, gaps: tuple[int, ...]) -> Value:
+    shape = tuple(size + (size - 1) * gap for size, gap in zip(shape_of_value(value), gaps, strict=True))
+    labels = [None if gap else axis for axis, gap in enumerate(gaps)]
+    return in_parallel(terms, ("dilate", gaps), [value, fill], [labels, []], shape)
+
+
+def _dilated_by_rows(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
+    if not isinstance(fill, View) or not is_constant(fill):
+        raise Unrelated("it dilates a shard with a value that is no constant")
+    value = opened(terms, value)
+    for axis, own in enumerate(padding):
+        value = dilated(terms, value, fill, axis, own) if own[2] else value
+    return _bordered(value, fill, [(0, 0, 0) if own[2] else own for own in padding])
+
+
+def padded(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
+    """The original dilates by rows if it can, since only then can the dilated dimension be split."""
+    sizes = shape_of_value(value)
+    padding = [(low, high, interior * (size > 1)) for size, (low, high, interior) in zip(sizes, padding, strict=True)]
+    if not any(gaps := tuple(interior for *_, interior in padding)):
+        return _bordered(value, fill, padding)
+    ways: list[Callable[[], Value]] = [
+        lambda: _dilated_by_rows(terms, value, fill, padding),
+        lambda: _bordered(_dilated_whole(terms, value, fill, gaps), fill, padding),
+    ]
+    first, second = ways if terms.is_open else ways[::-1]
+    with suppress(Unrelated):
+        return first()
+    return second()
+
+
+def _bordered(value: Value, fill: Value, padding: Padding) -> Value:
+    """Adds the padding at the ends."""
     shape = shape_of_value(value)
-    gaps = tuple(interior if size > 1 else 0 for size, (_, _, interior) in zip(shape, padding, strict=True))
-    if any(gaps):
-        shape = tuple(size + (size - 1) * gap for size, gap in zip(shape, gaps, strict=True))
-        labels = [None if gap else axis for axis, gap in enumerate(gaps)]
-        value = in_parallel(terms, ("dilate", gaps), [value, fill], [labels, []], shape)
     result = tuple(low + size + high for size, (low, high, _) in zip(shape, padding, strict=True))
     lows = [low for low, _, _ in padding]
     if result == shape and not any(lows):

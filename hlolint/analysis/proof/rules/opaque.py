@@ -94,7 +94,8 @@ def by_identity(terms: Terms, node: FlowNode, *operands: Value) -> Value:
         raise Unrelated("it can give other results on the same operands")
     if batch := _batch_rank(node):
         labels = [[axis if axis < batch else None for axis in range(len(own.shape))] for own in node.operands]
-        return in_parallel(terms, _tag(node, "operand_layout_constraints"), operands, labels, node.shape)
+        tag = _tag(node, "operand_layout_constraints", "output_to_operand_aliasing")
+        return in_parallel(terms, tag, operands, labels, node.shape)
     tag, lanes = _tag(node), None
     if instruction.has("collective"):
         tag = _tag(node, "replica_groups", "use_global_device_ids"), Collective(instruction).groups
