@@ -1,6 +1,6 @@
 """Interior padding, as in the gradient of a strided slice and in a transposed convolution.
 
-The dilated array is a term that holds all of the operand's term, with `gap` rows of the fill after each of its rows.
+The dilated array is a term that holds all of the operand's term, with `gap` rows of the fill around each of its rows.
 A position in it follows from the position in the operand alone, so a tile finds its part without knowing where it lies.
 """
 
@@ -77,4 +77,4 @@ def _spread_out(terms: Terms, view: View, box: Box, fill: View, axis: int, gap: 
         return None
     dims = [joined((size, step if step % row else step * (gap + 1)) for size, step in own) for own in view.dims]
     dims[axis] = run(box.shape[axis] * (gap + 1) + gap, stride)
-    return View(found.term, (view.offset - column) * (gap + 1) + column - gap * stride, tuple(dims))
+    return View(found.term, (view.offset - column) * (gap + 1) + column + gap * (row - stride), tuple(dims))

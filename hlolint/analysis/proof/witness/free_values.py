@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from hlolint.analysis.proof.domain.cells import Term, View
+from hlolint.analysis.proof.domain.dilation import Dilation
 from hlolint.analysis.proof.domain.matching import terms_in
 from hlolint.analysis.proof.domain.patchwork import Patchwork, Value
 from hlolint.analysis.proof.domain.per_device import listed
@@ -100,7 +101,7 @@ class FreeValues:
         return value if isinstance(value, View) and self._is_free(value.term) else None
 
     def _is_free(self, term: Term) -> bool:
-        if term.is_known or term in self._opened or term.tag == "mosaic":
+        if term.is_known or term in self._opened or term.tag == "mosaic" or isinstance(term.tag, Dilation):
             return False
         # The partitioner relies on what it has done to an index, so integers are computed where that is cheap.
         return not isinstance(term.tag, ScalarOp) or is_float(self._terms.makers[term.number].type)
