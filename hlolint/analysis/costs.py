@@ -16,6 +16,8 @@ class Cost(NamedTuple):
     """None where the whole is not known."""
     machine: str | None = None
     """Where none is known, a time is from a stand-in, and a size is a share of what the program itself needs."""
+    basis: str | None = None
+    """What the amount counts, where that is not all that the finding names."""
 
     def plus(self, other: "Cost | None") -> "Cost":
         """For one fault in several places."""
@@ -25,6 +27,9 @@ class Cost(NamedTuple):
         return self._replace(amount=self.amount + other.amount, share=share)
 
     def __str__(self) -> str:
+        return f"{self._figures()}; that is {self.basis}" if self.basis else self._figures()
+
+    def _figures(self) -> str:
         if self.of == "memory":
             size = f"{format_bytes(int(self.amount))} on each device"
             whole = "device memory" if self.machine else "the program's memory"

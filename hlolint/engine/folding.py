@@ -40,7 +40,23 @@ def fold_program(findings: Iterable[Finding], rules: Mapping[str, type[Rule]]) -
         elif finding.severity != "note":
             causes.add(groups[position][0]._replace(anchors=finding.anchors), position)
             groups[position].append(finding)
-    return [_merged(main, others, rules) if others else main for main, *others in groups]
+    return [_merged(main, others, rules) if others else main for main, *others in _led_by_notes(groups, rules)]
+
+
+def _led_by_notes(groups: list[list[Finding]], rules: Mapping[str, type[Rule]]) -> list[list[Finding]]:
+    """A loss of the whole step that no warning explains may have a note for its cause. That then leads, as severe."""
+    for group in groups:
+        if group and rules[(loss := group[0]).rule].is_consequence and loss.severity != "note":
+            notes = (one for one in groups if one and one[0].severity == "note" and _saves_most_of(one[0], loss))
+            if cause := next((one for one in notes if not rules[one[0].rule].is_consequence), None):
+                group.insert(0, cause.pop()._replace(severity=loss.severity))
+    return list(filter(None, groups))
+
+
+def _saves_most_of(finding: Finding, loss: Finding) -> bool:
+    saved, lost = finding.cost, loss.cost
+    is_most = saved is not None and lost is not None and saved.of == lost.of and 2 * saved.amount >= lost.amount
+    return is_most and not finding.anchors.isdisjoint(loss.anchors)
 
 
 def precedence(finding: Finding, rules: Mapping[str, type[Rule]]) -> tuple[int, bool, bool, bool, int]:

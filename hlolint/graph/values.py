@@ -159,6 +159,11 @@ class ValueGraph:
         site = state.frame.site
         return self._loop(site.frame, site.caller) if site and self.is_loop_state(state) else None
 
+    def loop_around(self, value: Value) -> Loop | None:
+        """The innermost one that runs the value's op."""
+        site = next((site for site in value.frame.stack if site.caller.opcode == "while"), None)
+        return site and self._loop(site.frame, site.caller)
+
     def is_loop_state(self, value: Value) -> bool:
         if value.opcode != "parameter" or value.shape is UNKNOWN:  # in an ill-formed loop, a path can grow without end
             return False

@@ -252,7 +252,9 @@ class _TableLayout:
         where = f", at {line_of(row)}" if row.origin.source else ""
         hidden = self._hidden(sum(row.hidden_seconds for row in group.rows))
         lines = self._entry(group.seconds, f"{times:,} x {row.op} of {shape} over {row.axis}{where}{hidden}")
-        return lines + _wrapped(row.reason or "", self.width, " " * len(self._figures(0.0)))
+        return lines + _wrapped(
+            _pattern({row.reason or "" for row in group.rows}), self.width, " " * len(self._figures(0.0))
+        )
 
     def _notes(self) -> Iterator[str]:
         if kernels := _grouped((row for row in self.rows if row.work == "unknown"), lambda row: row.op):

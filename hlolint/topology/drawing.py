@@ -58,12 +58,12 @@ def _speed_facts(speed: Speed) -> list[tuple[str, str]]:
 
 
 def list_presets() -> str:
-    lines = [f"{'name':<20}{'devices':>9}{'memory':>9}  machine"]
+    lines = [f"{'name':<20}{'devices':>9}{'memory':>11}  machine"]
     for preset in all_presets():
         machine = preset.topology
         name = f"{machine.name}:SHAPE" if preset.takes_shape else machine.name
         devices = f"{machine.devices_per_chip} a chip" if preset.takes_shape else str(machine.device_count)
-        lines.append(f"{name:<20}{devices:>9}{format_memory(machine.device_memory or 0):>9}  {machine.description}")
+        lines.append(f"{name:<20}{devices:>9}{format_memory(machine.device_memory or 0):>11}  {machine.description}")
     return "\n".join([*lines, "", _HOW_TO_NAME])
 
 

@@ -34,6 +34,9 @@ class CommunicationBound(Rule):
     The collectives must take `min_ratio` times as long as all other ops, by the model of `hlolint time`. If the step takes
     under 10 ms it is a note, and so it is up to four times that ratio for a collective that you wrote. Where the
     machine is not known, all devices are taken to have fast links. A program without matrix products is not reported.
+
+    The cost is the time by which the collectives outlast the compute. Where another finding names their cause, this one
+    becomes a part of it.
     """
 
     name = "communication-bound"

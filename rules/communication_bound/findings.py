@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from math import ceil
 
 from hlolint.analysis.advice import Advice
+from hlolint.analysis.copies import mesh_use_of
+from hlolint.analysis.reasons import argument_behind
 from hlolint.analysis.splits import ShardingAccount
-from hlolint.analysis.step import Step
+from hlolint.analysis.step import Step, is_forward
 from hlolint.analysis.traffic import Transfer
-from hlolint.api import Finding, Rule, format_bytes, place
-from hlolint.graph import signature_of
+from hlolint.api import Finding, Instruction, Place, Rule, format_bytes, place
+from hlolint.graph import signature_of, value_graph
 from hlolint.hlo import Mesh, op_names
 
 from .stacks import Stack, split_stacks
@@ -29,19 +31,32 @@ def bound_step(rule: Rule, step: Step) -> Finding:
     reason = traffic.reason(costliest)
     is_chosen = reason and reason.kind == "written by the user" and ratio < _CHOSEN * rule.options["min_ratio"]
     is_small = not step.is_real_size
+    cost = step.cost(min(step.exposed_seconds, step.communication_seconds - step.busy_seconds))
+    is_most = 2 * step.seconds_of_transfers([costliest]) >= cost.amount
     return rule.finding(
         "note" if is_chosen or is_small else "warning",
         f"the collectives take {ratio:.1f} times as long as the compute, and {share:.0%} of their time is on `{axis}`",
-        place(
-            costliest.instruction, f"the costliest sends {_sent([costliest])} a step from each device", focus="shape"
-        ),
+        _place(step, costliest, f"the costliest sends {_sent([costliest])} a step from each device"),
         notes=["the step is short; at the model's real size, the ratio may be better"] if is_small else [],
         help=_cure(step, axis, transfers, ratio),
         cause=axis,
-        involves=[transfer.instruction for transfer in transfers],
-        cost=step.cost(min(step.exposed_seconds, step.communication_seconds - step.busy_seconds)),
+        involves=[*(one.instruction for one in transfers), *(_summed_weights(step, costliest) if is_most else ())],
+        cost=cost._replace(basis="only the part of the collectives' time that the compute is too short to hide"),
         data={"axis": axis, "ratio": round(ratio, 2)},
     )
+
+
+def _place(step: Step, transfer: Transfer, message: str) -> Place:
+    return place(transfer.instruction, message, focus="shape", source=step.traffic.origin(transfer))
+
+
+def _summed_weights(step: Step, transfer: Transfer) -> list[Instruction]:
+    """The argument whose gradient it sums. A finding about the copies of that weight explains the sum, too."""
+    reason = step.traffic.reason(transfer)
+    if reason is None or reason.kind != "gradient summed":
+        return []
+    arguments = mesh_use_of(step.program, step.given_topology).arguments
+    return [one.leaf.value.instruction for one in arguments.having("weight") if arguments.name(one) == reason.weight]
 
 
 def _sent(transfers: Sequence[Transfer]) -> str:
@@ -69,7 +84,7 @@ def gathered_stacks(rule: Rule, step: Step, gathers: Sequence[Transfer], least_s
         return None
     mesh = Mesh(list(zip(traffic.mesh.names, traffic.mesh.sizes, strict=True)))
     stacks = list(split_stacks(ShardingAccount(program.before, mesh, program.per_device)))
-    gathered = {gather: stack for gather in gathers for stack in stacks if _is_gather_of(step, gather, stack)}
+    gathered = {gather: stack for gather in gathers if (stack := _stack_of(step, gather, stacks))}
     if not gathered:
         return None
     patterns = {gather.pattern for gather in gathered}
@@ -89,7 +104,7 @@ def gathered_stacks(rule: Rule, step: Step, gathers: Sequence[Transfer], least_s
     gather = max(gathered, key=lambda transfer: step.seconds_of_transfers([transfer]))
     stack, axis = gathered[gather], traffic.mesh.label(gather.pattern)
     leaf = signature_of(program.before, program.last).arguments.get((stack.argument.instruction, stack.argument.path))
-    at = place(gather.instruction, f"gathers the parts of all {gather.group_size} devices", focus="shape")
+    at = _place(step, gather, f"gathers the parts of all {gather.group_size} devices")
     related = [place(stack.product, "each matrix of the stack has its own rows of the input")]
     if at.helper_count and op_names.primitive(gather.instruction.op_name) == "sharding_constraint":
         helper = at.callers[at.helper_count - 1]
@@ -107,6 +122,18 @@ def gathered_stacks(rule: Rule, step: Step, gathers: Sequence[Transfer], least_s
         cost=step.cost(seconds),
         data={"axis": axis, "ratio": round(step.communication_seconds / step.busy_seconds, 2)},
     )
+
+
+def _stack_of(step: Step, gather: Transfer, stacks: Sequence[Stack]) -> Stack | None:
+    """Of several with its size, the argument that it sends, as the forward pass reads it."""
+    fitting = [stack for stack in stacks if _is_gather_of(step, gather, stack)]
+    sent = argument_behind(value_graph(step.module).value(gather.instruction).operands[0]) if fitting else None
+    number = sent and sent.instruction.parameter_number
+
+    def fit(stack: Stack) -> tuple[bool, bool]:
+        return stack.argument.instruction.parameter_number == number, is_forward(stack.weights)
+
+    return max(fitting, key=fit, default=None)
 
 
 def _is_gather_of(step: Step, gather: Transfer, stack: Stack) -> bool:

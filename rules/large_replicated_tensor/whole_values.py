@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hlolint.analysis.advice import random_numbers_fix
 from hlolint.analysis.device_slices import only_sliced
 from hlolint.analysis.sameness import sameness
+from hlolint.analysis.saved_stacks import saved_stacks
 from hlolint.api import Instruction, Module, Program, Value, value_graph
 from hlolint.graph import Search, fact, signature_of, walk
 from hlolint.hlo.ops import COLLECTIVES, having
@@ -37,7 +38,9 @@ def whole_values(program: Program, least_bytes: float) -> Iterator[WholeValue]:
     is_fixed = Search(graph.inputs, lambda value: False if value.is_argument or value.opcode in COLLECTIVES else None)
     results = signature_of(module, program.first).results
     returned = {graph.producer(result.value)[1:] for result in results if result.is_replicated}
-    origins: dict[Value, Value | None] = {}
+    # A scan that saves one value many times needs no sharding, but to save it once.
+    repeats = (stack.array for stack in saved_stacks(module, least_bytes) if stack.invariant)
+    origins: dict[Value, Value | None] = dict.fromkeys(repeats)
     for candidate in candidates:
         made = graph.producer(candidate)
         is_result = made[1:] in returned

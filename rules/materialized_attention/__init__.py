@@ -30,7 +30,7 @@ class MaterializedAttention(Rule):
     It is a warning if queries and keys both have `min_positions`, and the scores take `min_share` of the step's time or
     of device memory. From half that length it is a note, or a warning if they take half the step. A CPU has no fused
     kernel, so without `--topology` a warning needs twice the share, and 1 GiB of scores. Attention that is already
-    written in blocks, as ring attention is, is not reported.
+    written in blocks, as ring attention or a `lax.map` over the queries is, is not reported.
     """
 
     name = "materialized-attention"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hlolint.analysis.sources import user_source
 from hlolint.analysis.step import is_forward
 from hlolint.api import Instruction, Value, value_graph
-from hlolint.graph import walk
+from hlolint.graph import invariant_values, is_unchanged, walk
 from hlolint.hlo.ops import ELEMENTWISE, RESHAPES_AND_CASTS
 
 _KEEPS_ELEMENTS = ELEMENTWISE | RESHAPES_AND_CASTS
@@ -29,7 +29,8 @@ class Attention(NamedTuple):
     @property
     def is_blockwise(self) -> bool:
         """Whether these are the scores of only a block of the queries or keys, as in a fused kernel."""
-        return any(_is_block(self, operand) for operand in self.scores.operands) or _has_running_maximum(self)
+        is_cut = any(_is_block(self, operand) for operand in self.scores.operands)
+        return is_cut or _has_running_maximum(self) or _is_mapped_over_queries(self)
 
 
 def whole_attentions(exponentials: list[Instruction], fewest_positions: float) -> list[list[Attention]]:
@@ -92,6 +93,22 @@ def _is_block(attention: Attention, operand: Value) -> bool:
     is_cut = origin.opcode in ("slice", "dynamic-slice")
     is_shorter = attention.queries < attention.keys and attention.keys not in origin.shape.dims
     return is_cut and is_shorter
+
+
+def _is_mapped_over_queries(attention: Attention) -> bool:
+    """Each iteration of a loop attends to the same values, and takes nothing from the iteration before it.
+
+    That holds whatever lies between the cut and the scores, such as a projection or a rotation.
+    """
+    graph = attention.scores.graph
+    loop = graph.loop_around(attention.scores)
+    if loop is None:
+        return False
+    fixed = invariant_values(loop.body.computation)
+    if sum(map(fixed.passes, attention.mix.operands)) != 1:
+        return False
+    behind = walk([attention.scores], lambda value: () if value == loop.state(value.path) else graph.inputs(value))
+    return all(is_unchanged(value) for value in behind if value == loop.state(value.path) and value.shape.rank)
 
 
 def _has_running_maximum(attention: Attention) -> bool:

@@ -52,6 +52,14 @@ class _Spot(NamedTuple):
     feeds_product: bool = False
 
 
+def _runs_in(value: Value, loop: Loop) -> bool:
+    return any(site.caller is loop.op.instruction for site in value.frame.stack)
+
+
+def _kind_of(product: Value) -> object:
+    return user_source(product.instruction), product.shape
+
+
 class Schedules:
     def __init__(self, module: Module, shifts: Mapping[Instruction, Shift]) -> None:
         self._graph, self._flops = value_graph(module), forward_flops(module)
@@ -90,7 +98,7 @@ class Schedules:
             if earlier is None:
                 break
             shared = tick.products & self._tick(earlier).products
-            if self._loop_around(earlier) is None and 2 * self._total(shared) > self._total(tick.products):
+            if self._graph.loop_around(earlier) is None and 2 * self._total(shared) > self._total(tick.products):
                 return []
             chain.append(earlier)
         return chain if len(chain) > 1 else []
@@ -108,14 +116,27 @@ class Schedules:
         """Its `ticks` are 0 if they cannot be counted."""
         shift, ticks = chain[-1], [self._tick(link) for link in chain]
         stages = self._shifts[shift.instruction].stages
-        share = self._total(frozenset().union(*(tick.products for tick in ticks))) / sum(self._flops.values())
-        loop, per_trip = self._loop_around(shift), len(chain) - 1 - chain.index(shift)
+        products = frozenset().union(*(tick.products for tick in ticks))
+        share = self._total(products) / sum(self._flops.values())
+        loop, per_trip = self._graph.loop_around(shift), len(chain) - 1 - chain.index(shift)
         if loop is None or not per_trip:
             is_read = any(self._graph.readers(chain[0]))  # then one more tick follows the last shift
             return Pipeline(shift.instruction, None, stages, len(chain) + is_read, share)
         goes_on = any(self._is_under_way(loop.initial(state.path)) for tick in ticks for state in tick.carried)
         trips = 0 if goes_on else trip_count(loop.op.instruction) or 0
-        return Pipeline(shift.instruction, loop.op.instruction, stages, trips * per_trip, share)
+        looped = frozenset(one for one in products if _runs_in(one, loop))
+        in_loop = trips * per_trip
+        tick_flops = self._total(looped) / max(in_loop, 1)
+        left = min(round(self._total(self._remainder(looped)) / tick_flops), per_trip - 1) if in_loop and looped else 0
+        share = max(share, tick_flops * (in_loop + left) / sum(self._flops.values()))
+        return Pipeline(shift.instruction, loop.op.instruction, stages, in_loop + left, share)
+
+    def _remainder(self, looped: frozenset[Value]) -> frozenset[Value]:
+        """A loop that is unrolled in part leaves ticks over. The last may have no shift, so their products count."""
+        kinds = set(map(_kind_of, looped))
+        loops = {self._graph.loop_around(shift) for op in self._shifts for shift in self._graph.values(op)}
+        alike = (one for one in self._flops if _kind_of(one) in kinds)
+        return frozenset(one for one in alike if not any(loop and _runs_in(one, loop) for loop in loops))
 
     def _is_under_way(self, initial: Value) -> bool:
         """Whether an outer loop hands on what a shift left, as one over the rounds of a circular schedule does."""
@@ -128,17 +149,13 @@ class Schedules:
     def _total(self, products: frozenset[Value]) -> int:
         return sum(self._flops[product] for product in products)
 
-    def _loop_around(self, value: Value) -> Loop | None:
-        site = next((site for site in value.frame.stack if site.caller.opcode == "while"), None)
-        return site and self._graph.loop(Value(site.frame, site.caller))
-
     def _tick(self, shift: Value) -> _Tick:
         if shift not in self._ticks:
             self._ticks[shift] = self._trace(shift)
         return self._ticks[shift]
 
     def _trace(self, shift: Value) -> _Tick:
-        loop = self._loop_around(shift)
+        loop = self._graph.loop_around(shift)
 
         def is_carried(value: Value) -> bool:
             return loop is not None and value == loop.state(value.path)

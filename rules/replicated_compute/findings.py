@@ -36,7 +36,7 @@ def report(rule: Rule, use: MeshUse, repeat: Repeat) -> Finding:
         else f"{repeat.ways} devices along {axes} {effect}",
         at,
         related=[
-            *(called_from(loss.values[0].instruction) if loss.values else ()),
+            *(called_from(loss.values[0].instruction) if loss.values and loss.kind != "lookup" else ()),
             *others,
             *(products if cause.places else ()),
         ],
@@ -112,6 +112,13 @@ def _cause(use: MeshUse, repeat: Repeat, loss: Loss) -> _Cause:
             f"this reshape makes a dimension of {size:,} that {axes} cannot split {ways} ways",
             [place(loss.uneven.value.instruction, f"is split only {loss.uneven.kept_ways} ways", focus="shape")],
             f"make that dimension a multiple of {ways}, or give {axes} a size that divides {size:,}",
+        )
+    if loss.kind == "lookup":
+        lookup = loss.values[0].instruction
+        return _Cause(
+            f"this lookup gives a result that is not split along {axes}",
+            [place(lookup, "takes rows of a split array, and every device gets all of them", focus="shape")],
+            f"split its result along {axes}, with {advice.compute_in_shards(lookup)}",
         )
     if loss.kind == "collective":
         return _after_collective(loss, axes)

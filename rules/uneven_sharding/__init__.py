@@ -28,6 +28,7 @@ class UnevenSharding(Rule):
     repeats the work.
 
     Give the axis a size that divides the dimension, split another dimension along it, or make the dimension a multiple.
+    Where it is only a step of a shift, as in `concatenate([new, x[:-1]])`, use `jnp.roll` and `jnp.where`.
 
     It is reported if the padding is `min_share` of a device's work, so a vocabulary of 50,257 on 8 devices is not; or if
     it takes that share of the step's time, together with the gathers and the repeated work. In a step shorter than

@@ -8,6 +8,8 @@ from hlolint.analysis.splits import Uneven, cut_unevenly, loses_split, padded_di
 from hlolint.api import Instruction, Shape
 from hlolint.graph import runs_of
 
+from .shifts import is_part_of_roll
+
 MUCH_PADDING = 1.04
 _LEAST_ELEMENTS = 1 << 12
 _RESIZING = ("slice", "concatenate", "pad", "dynamic-slice")
@@ -73,6 +75,5 @@ def _resized(use: MeshUse) -> Iterator[Uneven]:
         # A slice that pads little also moves little. XLA gathers the operands of any uneven concatenation.
         if max(growths, default=1) > (1 if op.opcode == "concatenate" else MUCH_PADDING) and _counts(op):
             value = use.account.graph.values(op)[0]
-            yield from (
-                found for found in padded_dimensions(value, use.account.spec(value)) if found.dimension in changed
-            )
+            padded = () if is_part_of_roll(value) else padded_dimensions(value, use.account.spec(value))
+            yield from (found for found in padded if found.dimension in changed)

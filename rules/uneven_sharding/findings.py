@@ -12,6 +12,7 @@ from hlolint.hlo.op_names import is_backward
 from hlolint.wording import plural
 
 from .dimensions import MUCH_PADDING
+from .shifts import shift_of
 from .waste import Waste
 
 _MOST_PLACES = 3
@@ -47,6 +48,8 @@ def report(rule: Rule, use: MeshUse, found: Sequence[Uneven]) -> Finding | None:
 
 def _message(found: Uneven, axes: str) -> str:
     cause = f"the {found.ways} devices of {axes} do not divide a dimension of {found.size:,}"
+    if shift_of(found):
+        return f"this shift along {axes} goes through a dimension of {found.size:,}, which its {found.ways} devices do not divide"
     if found.is_padded:
         return f"{cause}, so it is padded to {found.padded_size:,}"
     return f"{cause} that this reshape makes, so {found.value.shape} is gathered again"
@@ -86,6 +89,8 @@ def _notes(waste: Waste, found: Sequence[Uneven]) -> Iterator[str]:
 
 def _help(found: Sequence[Uneven], axes: str) -> str:
     first = found[0]
+    if shift := shift_of(first):
+        return f"shift the whole array with `jnp.roll(x, {shift}, axis)`, and put the new entries in with `jnp.where`"
     dividing = gcd(first.ways, *(one.size for one in found))
     resize = f"give {axes} {dividing} devices and the rest to another axis, " if dividing > 1 else ""
     return f"{resize}split another dimension along {axes}, or make this one a multiple of {first.ways}"

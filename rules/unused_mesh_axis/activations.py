@@ -7,9 +7,9 @@ from typing import NamedTuple
 from hlolint.analysis.copies import MeshUse
 from hlolint.analysis.traffic import Transfer
 from hlolint.api import Instruction, Value, value_graph
-from hlolint.graph import is_unchanged, trip_count, walk
+from hlolint.graph import walk
 from hlolint.hlo.devices import AxisRef
-from hlolint.hlo.op_names import is_backward, is_differentiated
+from hlolint.hlo.op_names import is_backward
 from hlolint.hlo.ops import RESHAPES_AND_CASTS
 
 _MOST_STEPS = 40
@@ -92,17 +92,3 @@ def _product_behind(start: Value) -> Instruction | None:
 
     behind = (value.instruction for value in islice(walk([start], earlier), _MOST_STEPS))
     return next((op for op in behind if op.has("contracts") and _result_size(op) == start.shape.size), None)
-
-
-def saved_stacks(use: MeshUse, least_bytes: float) -> Iterator[Value]:
-    """What a scan over layers saves for the backward pass."""
-    module = use.per_device
-    for loop in module.find("while") if module else ():
-        if loop.shape.bytes < least_bytes or is_backward(loop.op_name) or not is_differentiated(loop.op_name):
-            continue
-        graph = value_graph(loop.module)
-        parts = graph.loop(graph.value(loop))
-        for path, shape in loop.shape.indexed_leaves():
-            is_stack = shape.rank > 2 and shape.dims[0] == trip_count(loop) and shape.bytes >= least_bytes
-            if parts and is_stack and not is_unchanged(parts.state(path)):
-                yield graph.producer(parts.next_state(path))

@@ -9,6 +9,7 @@ from hlolint.analysis.advice import Advice
 from hlolint.analysis.attribution import attribution_of
 from hlolint.analysis.copies import ArgumentUse, MeshUse, named, of_each_kind, repeats_of
 from hlolint.analysis.costs import Cost, memory_cost
+from hlolint.analysis.saved_stacks import saved_stacks
 from hlolint.analysis.splits import overlaps, spell
 from hlolint.analysis.step import is_forward
 from hlolint.analysis.traffic import Transfer
@@ -16,7 +17,7 @@ from hlolint.api import Finding, Instruction, Place, Rule, Severity, called_from
 from hlolint.hlo.devices import AxisRef
 from hlolint.hlo.op_names import argument_name
 
-from .activations import WideResult, computed_whole, gathers_into, saved_stacks, sent_whole
+from .activations import WideResult, computed_whole, gathers_into, sent_whole
 from .state import Copied, copied_bytes, copied_state
 
 _SHARE_OF_PROGRAM = 0.25
@@ -56,7 +57,8 @@ class Reporter:
         return int(held - held / self._axis.size)
 
     def _memory(self, held: float) -> Cost:
-        return memory_cost(self._saved(held), self._use.program, self._rule.context.topology)
+        cost = memory_cost(self._saved(held), self._use.program, self._rule.context.topology)
+        return cost._replace(basis=f"what a split along {self._name} would free of the {format_bytes(held)}")
 
     def _memory_severity(self, held: float) -> Severity | None:
         """For this many bytes in copies."""
@@ -248,7 +250,8 @@ class Reporter:
 
     def _stacks(self) -> Iterator[Finding]:
         module = self._use.per_device
-        large = saved_stacks(self._use, self._rule.options["min_bytes"])
+        saved = saved_stacks(module, self._rule.options["min_bytes"]) if module else ()
+        large = (stack.array for stack in saved if not stack.invariant)
         stacks = [stack for stack in large if module and self._use.alike(self._axis, module).passes(stack)]
         held = sum(stack.shape.bytes for stack in stacks)
         if stacks and self._memory_severity(held / _RARER_NOTES) and not self._is_repeated:

@@ -667,3 +667,18 @@ def maximum_of_a_constant(mesh, fix):
         return x * fix.value(jnp.asarray(table), "optimization_barrier").max(0)
 
     return jax.jit(step).lower(like(mesh, (256,)))
+
+
+@case("stacked-invariant")
+def cast_in_a_recurrent_cell(mesh, fix):
+    def loss(w, h):
+        w = fix.code("jax.tree.map", params=w, dtype=h.dtype) if fix.help else w
+
+        def cell(h, _):
+            # jax 0.10 moves the cast out by itself, unless a barrier ties it to the carry. jax 0.12 does not.
+            cast = w if w.dtype == h.dtype else lax.optimization_barrier((w, h))[0].astype(h.dtype)
+            return jnp.tanh(h @ cast), None
+
+        return lax.scan(cell, h, length=24)[0].sum()
+
+    return jax.jit(jax.grad(loss)).lower(like(mesh, (128, 128)), like(mesh, (8, 128), "a", dtype=jnp.bfloat16))

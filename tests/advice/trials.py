@@ -20,7 +20,7 @@ from tests.support import complete_report
 
 SIZED_RULES = (
     *("large-replicated-tensor", "collective-in-loop", "involuntary-remat"),
-    *("gather-compute-slice", "missed-donation", "large-constant"),
+    *("gather-compute-slice", "missed-donation", "large-constant", "stacked-invariant"),
 )
 CONFIG = "".join(f'[rules.{rule}]\nmin_bytes = "200 KiB"\n' for rule in SIZED_RULES)
 CONFIG += "[rules.slow-compile]\nmin_folded_steps = 50_000\n"

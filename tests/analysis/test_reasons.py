@@ -142,3 +142,8 @@ def test_a_finding_has_the_sentence_of_its_row():
     findings = json.loads(run(folder, "--format", "json"))["findings"]
     reasons = [row.reason for rows in rows_of(folder).values() for row in rows if row.reason]
     assert any(note.endswith(reason) for finding in findings for note in finding["notes"] for reason in reasons)
+
+
+def test_sentences_that_name_several_weights_can_be_merged_again():
+    reasons = [Reason("weight gathered", f"`mlp/{key}/kernel` is gathered") for key in ("{up,gate}", "up", "down")]
+    assert merged(reasons).text == "`mlp/{up,gate,down}/kernel` is gathered"

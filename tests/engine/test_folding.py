@@ -1,3 +1,4 @@
+from hlolint.analysis.costs import Cost
 from hlolint.api import Context, Rule, Source, place
 from hlolint.engine.folding import fold_program, fold_run
 from hlolint.hlo.text import parse_module
@@ -14,7 +15,8 @@ wrong, slow, wasteful = rule("wrong", "wrong-result"), rule("slow", "time"), rul
 proof = rule("proof", "wrong-result", is_general=True)
 aborts, stopped = rule("aborts", "abort"), rule("stopped", "abort", is_general=True)
 too_big = rule("too-big", "abort", explained_by=("memory",))
-RULES = {r.name: type(r) for r in (wrong, slow, wasteful, proof, aborts, stopped, too_big)}
+bound = rule("bound", "time", is_consequence=True)
+RULES = {r.name: type(r) for r in (wrong, slow, wasteful, proof, aborts, stopped, too_big, bound)}
 
 
 def on(instruction, line):
@@ -64,3 +66,17 @@ def test_the_same_fault_in_several_programs_is_one_finding_and_errors_come_first
         [slow.warning("slow", on(A, 1)), wrong.error("wrong", on(B, 2)), slow.warning("slow", on(A, 1))]
     )
     assert [(finding.rule, finding.programs) for finding in findings] == [("wrong", 1), ("slow", 2)]
+
+
+def test_a_note_leads_the_loss_that_its_fix_would_mostly_save():
+    loss = bound.warning("bound", on(A, 1), cost=Cost("time", 4.0, 0.4))
+
+    def graded(cost, *others):
+        findings = fold_program([loss, slow.note("slow", on(B, 2), involves=[A], cost=cost), *others], RULES)
+        return [(finding.rule, finding.severity, finding.also) for finding in findings]
+
+    assert graded(Cost("time", 3.0, 0.3)) == [("slow", "warning", ("bound",))]
+    for little in (Cost("time", 1.0, 0.1), Cost("memory", 1e9, 0.5), None):
+        assert graded(little) == [("bound", "warning", ()), ("slow", "note", ())]
+    cause = wasteful.warning("big", on(A, 1), cost=Cost("memory", 1e9, 0.5))
+    assert graded(Cost("time", 3.0, 0.3), cause) == [("wasteful", "warning", ("bound",)), ("slow", "note", ())]

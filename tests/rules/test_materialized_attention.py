@@ -22,6 +22,19 @@ def in_query_blocks(q, k, v):
     return lax.map(jax.checkpoint(lambda q: dot_product_attention(q, k, v)), blocks).swapaxes(0, 1)
 
 
+def projected_in_blocks(q, k, v):
+    blocks = q.reshape(2, -1, 4096, 16, 128).swapaxes(0, 1)
+    return lax.map(lambda q: dot_product_attention(jnp.tanh(q @ k[0, :128, 0]), k, v), blocks).swapaxes(0, 1)
+
+
+def for_each_example(q, k, v):
+    return lax.map(lambda example: dot_product_attention(*example), (q, k, v))
+
+
+def again_and_again(q, k, v):
+    return lax.scan(lambda q, _: (dot_product_attention(q, k, v), None), q, length=3)[0]
+
+
 def online(q, k, v):
     largest, mixed = jnp.zeros((2, 16, q.shape[1], 1), q.dtype), 0
     for keys, values in zip(jnp.split(k, 2, 1), jnp.split(v, 2, 1), strict=True):
@@ -51,8 +64,10 @@ def lint_model(tmp_path):
         (lambda q, k, v: dot_product_attention(q, k[:, :4096], v[:, :4096]), 4096),
         (jax.vmap(jax.vmap(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, 1, 1)), 8192),
         (capped, 8192),
+        (for_each_example, 8192),
+        (again_and_again, 8192),
     ],
-    ids=["causal", "grouped", "cross", "vmap", "capped"],
+    ids=["causal", "grouped", "cross", "vmap", "capped", "mapped batch", "same keys"],
 )
 def test_each_spelling_is_one_warning(lint_model, attend, keys):
     (finding,) = lint_model(attend)
@@ -60,7 +75,8 @@ def test_each_spelling_is_one_warning(lint_model, attend, keys):
 
 
 @pytest.mark.parametrize(
-    "attend", [in_query_blocks, online, lambda q, k, v: dot_product_attention(q, k[:, :77], v[:, :77])]
+    "attend",
+    [in_query_blocks, projected_in_blocks, online, lambda q, k, v: dot_product_attention(q, k[:, :77], v[:, :77])],
 )
 def test_blocks_and_few_keys_are_not_reported(lint_model, attend):
     assert lint_model(attend, 16384) == []

@@ -60,6 +60,8 @@ PIPELINES = {
     "cond": permuted(lambda first, x, received: lax.cond(first, lambda: x, lambda: received)),
     "open chain": permuted(lambda first, x, received: received + first * x, RING[:-1]),
     "unrolled ppermute": permuted(jnp.where, unroll=True),
+    **{f"vmap, unroll={n}": mapped(ARRAY_SHIFTS["roll"], unroll=n) for n in (2, 3, 4, 5)},
+    **{f"ppermute, unroll={n}": permuted(jnp.where, unroll=n) for n in (2, 3, 4, 5)},
 }
 
 

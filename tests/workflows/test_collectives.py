@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support import complete_report, hlolint, report, sample
@@ -228,6 +230,8 @@ def test_the_topology_command():
     listing = hlolint("topology").out
     assert "tpu-v5p:SHAPE" in listing
     assert max(map(len, listing.splitlines())) <= 80
+    rows = {row[0]: row[1:3] for row in (re.split(r"  +", line) for line in listing.splitlines())}
+    assert (rows["dgx-h100"], rows["tpu-v5p:SHAPE"]) == (["8", "79.11 GiB"], ["1 a chip", "95.73 GiB"])
 
 
 def test_a_gpu_dump_is_timed_on_the_cards_usual_node(table):

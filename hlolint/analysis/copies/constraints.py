@@ -60,14 +60,14 @@ class Constraints:
 
     def after(self, product: Value) -> Iterator[Constraint]:
         """Those on its result, from which XLA propagates back to it."""
+        later = walk([product], lambda value: () if is_constraint(value.instruction) else self._later(value))
+        return filter(None, map(self.lacking, islice(later, _MOST_STEPS)))
 
-        def later(value: Value) -> Iterator[Value]:
-            for kind, user, _ in self._graph.uses(value) if not is_constraint(value.instruction) else ():
-                keeps_array = user.instruction.has("elementwise") or user.instruction.has("rearranges")
-                if kind == "forward" or (kind == "read" and keeps_array):
-                    yield user
-
-        return filter(None, map(self.lacking, islice(walk([product], later), _MOST_STEPS)))
+    def _later(self, value: Value) -> Iterator[Value]:
+        for kind, user, _ in self._graph.uses(value):
+            keeps_array = user.instruction.has("elementwise") or user.instruction.has("rearranges")
+            if kind == "forward" or (kind == "read" and keeps_array):
+                yield user
 
     def _earlier(self, value: Value) -> list[Value]:
         op = value.instruction
@@ -87,7 +87,7 @@ class Constraints:
         return self._account.stated(value)
 
     def _with_axis(self, value: Value, spec: Spec, split: Value | None) -> Spec | None:
-        """An axis that splits the data goes on the batch dimension. Another stays where it was."""
+        """An axis that splits the data goes on the batch dimension. Another stays where it was, if it can."""
         dims, axis = value.shape.dims, self._use.mesh.axis(self._axis.name)
         index = None
         if data := self._use.arguments.split_data(axis):
@@ -95,6 +95,18 @@ class Constraints:
             index = dims.index(batch) if batch in dims else None
         if index is None and split and split.shape.dims == dims:
             index = next(n for n, axes in enumerate(self._own_spec(split) or ()) if overlaps(self._axis, axes))
+            if (free := self._batch_of_own_product(value)) is not None and index not in free:
+                index = next((n for n in free if dims[n] % ways_of((*spec[n], axis)) == 0), None)
         if index is None or dims[index] % ways_of((*spec[index], axis)):
             return None
         return (*spec[:index], (*spec[index], axis), *spec[index + 1 :])
+
+    def _batch_of_own_product(self, value: Value) -> tuple[int, ...] | None:
+        """If it is multiplied with itself, as in `x @ x.mT`: the only dimensions that both sides can have split."""
+        forms = dict.fromkeys(islice(walk([value], self._later), _MOST_STEPS))
+        for _, product, number in (
+            use for form in forms if form.shape.dims == value.shape.dims for use in self._graph.uses(form)
+        ):
+            if product.opcode == "dot" and all(operand in forms for operand in product.operands):
+                return product.instruction.integers("rhs_batch_dims" if number else "lhs_batch_dims")
+        return None

@@ -22,7 +22,9 @@ _MOST_STEPS = 3000
 
 
 class Loss(NamedTuple):
-    kind: Literal["constraint", "reshape", "collective", "shard_map", "data", "weights", "optimizer", "unknown"]
+    kind: Literal[
+        "constraint", "reshape", "lookup", "collective", "shard_map", "data", "weights", "optimizer", "unknown"
+    ]
     values: tuple[Value, ...] = ()
     """The ops or the arguments at fault, the likeliest first."""
     constraints: tuple[Constraint, ...] = ()
@@ -47,9 +49,9 @@ class _Search:
             return Loss("unknown")
         suspects = [self._in_shard_map, self._in_optimizer, self._at_reshape]
         if self._use.arguments.split_data(self._axis):
-            suspects += [self._at_dropping_constraint, self._at_any_constraint, self._at_data]
+            suspects += [self._at_dropping_constraint, self._at_any_constraint, self._at_data, self._at_lookup]
         elif self._repeat.is_whole_model:
-            suspects += [self._at_dropping_constraint, self._at_data, self._at_any_constraint]
+            suspects += [self._at_dropping_constraint, self._at_data, self._at_any_constraint, self._at_lookup]
         else:
             suspects += [self._at_weights, self._at_dropping_constraint, self._at_weights_constraint]
             suspects += [self._at_any_constraint]
@@ -135,6 +137,13 @@ class _Search:
 
     def _at_data(self) -> Loss | None:
         return _at_arguments("data", self._reached("data"))
+
+    def _at_lookup(self) -> Loss | None:
+        """Rows that are picked from a split array, as for a shuffled minibatch, arrive on every device."""
+        has_axis, spec = self._constraints.has_axis, self._use.account.spec
+        lookups = (value for value in self._behind if value.opcode == "gather" and value.operands)
+        losing = [value for value in lookups if has_axis(spec(value.operands[0])) and not has_axis(spec(value))]
+        return Loss("lookup", (max(losing, key=lambda value: value.shape.bytes),)) if losing else None
 
     def _at_weights(self) -> Loss | None:
         read = {argument_behind(operand) for product in self._products for operand in product.operands}

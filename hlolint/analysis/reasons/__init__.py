@@ -11,9 +11,10 @@ from hlolint import lazy
 
 if TYPE_CHECKING:
     from hlolint.analysis.reasons.explainer import Explainer
+    from hlolint.analysis.reasons.merging import form_of, merged
     from hlolint.analysis.reasons.sentences import Reason, ReasonKind
     from hlolint.analysis.reasons.weights import Weights, argument_behind
 else:
-    __getattr__ = lazy.exports(__name__, "weights", "sentences", "explainer")
+    __getattr__ = lazy.exports(__name__, "weights", "sentences", "merging", "explainer")
 
-__all__ = ["Explainer", "Reason", "ReasonKind", "Weights", "argument_behind"]
+__all__ = ["Explainer", "Reason", "ReasonKind", "Weights", "argument_behind", "form_of", "merged"]

@@ -10,22 +10,27 @@ _NAME_OR_LINE = re.compile(r"(`[^`]*`|(?<= at )[^\s`]+:\d+)")
 _MOST_CHOICES = 3
 
 
+def form_of(reason: Reason) -> tuple[str, ...]:
+    """What is left without the names and lines."""
+    return reason.kind, *_NAME_OR_LINE.split(reason.text)[::2]
+
+
 def merged(reasons: Iterable[Reason]) -> Reason | None:
     """None if they differ in more."""
     found: list[Reason] = []
-    split: list[list[str]] = []
     for reason in reasons:
-        parts = _NAME_OR_LINE.split(reason.text)
-        if found and (reason.kind != found[0].kind or parts[::2] != split[0][::2]):
+        if found and form_of(reason) != form_of(found[0]):
             return None
         found.append(reason)
-        split.append(parts)
+    split = (_NAME_OR_LINE.split(reason.text) for reason in found)
     words = [_choice(list(dict.fromkeys(choices))) for choices in zip(*split, strict=True)]
     if None in words:
         return None
     weights = [reason.weight for reason in found if reason.weight]
     weight = one_of(weights) if len(weights) == len(found) else None
-    return found[0]._replace(text="".join(filter(None, words)), weight=weight)
+    lines = {reason.needed_at and reason.needed_at.source for reason in found}
+    needed_at = found[0].needed_at if len(lines) == 1 else None
+    return found[0]._replace(text="".join(filter(None, words)), weight=weight, needed_at=needed_at)
 
 
 def _choice(choices: list[str]) -> str | None:

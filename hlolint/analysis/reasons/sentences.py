@@ -4,7 +4,7 @@ import os
 from math import prod
 from typing import Literal, NamedTuple
 
-from hlolint.analysis.attribution import attribution_of
+from hlolint.analysis.attribution import Attribution, attribution_of
 from hlolint.analysis.reasons.marks import full_name
 from hlolint.analysis.reasons.needs import SUMS, Need, uneven
 from hlolint.analysis.reasons.weights import Weights, argument_behind, first_reader, is_only_returned, one_of
@@ -42,6 +42,8 @@ class Reason(NamedTuple):
     """For a collective that the user wrote: whether it is applied to a weight."""
     weight: str | None = None
     """The path of the weight that is sent, whose gradient is sent, or that the op works with."""
+    needed_at: Attribution | None = None
+    """The line of the op that the sentence names."""
 
 
 class Detail(NamedTuple):
@@ -65,6 +67,11 @@ def written_by_user(name: str, axes: str, where: str = "") -> Reason:
     return Reason("written by the user", text)
 
 
+def _line_of(op: Value) -> Attribution:
+    """Without the layer and the phase, so that equal layers have equal reasons."""
+    return attribution_of(op.instruction)._replace(scope=None, phase=None)
+
+
 class Sentence:
     """For one need, and the mesh axes of the collective that meets it."""
 
@@ -83,8 +90,10 @@ class Sentence:
         need = self._need
         is_sum = need.cause in SUMS or (need.cause == "written" and "reduce" in kind)
         if is_sum and (weights := self._weights.gradient_of(need.op)):
-            return self._gradient(weights, kind)._replace(weight=self._path(weights))
-        return self._reason(kind)._replace(weight=self._path(self._weights_involved()))
+            reason = self._gradient(weights, kind)
+        else:
+            reason, weights = self._reason(kind), self._weights_involved()
+        return reason._replace(weight=self._path(weights), needed_at=reason.needed_at or _line_of(need.op))
 
     def _reason(self, kind: str) -> Reason:
         need = self._need
@@ -242,7 +251,7 @@ class Sentence:
         text += f" is gathered over {self._axes} for {purpose}"
         if self._detail.specs and need.wanted and is_constraint(op.instruction):
             text += f", which asks for {spell(need.wanted)}"
-        return Reason("weight gathered", text + self._in_steps(kind))
+        return Reason("weight gathered", text + self._in_steps(kind), needed_at=_line_of(op))
 
     def _operand(self, kind: str) -> Reason:
         need, text = self._need, self._op

@@ -100,10 +100,16 @@ def one_of(names: Iterable[str]) -> str | None:
     paths = [name.split("/") for name in dict.fromkeys(names)]
     if len({len(path) for path in paths}) != 1:
         return None
-    keys = [list(dict.fromkeys(choices)) for choices in zip(*paths, strict=True)]
+    keys = [_alternatives(choices) for choices in zip(*paths, strict=True)]
     if all(len(choices) > 1 for choices in keys):
         return None
     return "/".join(c[0] if len(c) == 1 else "*" if len(c) > _MOST_KEYS else f"{{{','.join(c)}}}" for c in keys)
+
+
+def _alternatives(keys: Iterable[str]) -> list[str]:
+    """A key may stand for several already."""
+    found = list(dict.fromkeys(one for key in keys for one in (key[1:-1].split(",") if key[:1] == "{" else [key])))
+    return ["*"] if "*" in found else found
 
 
 def is_result(value: Value) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from hlolint.analysis import reasons
 from hlolint.analysis.attribution import Attribution, attribution_of
 from hlolint.analysis.step.account import Step
 from hlolint.analysis.step.kernels import Kernel
 from hlolint.analysis.step.pricing import Price
 from hlolint.analysis.step.schedule import Wait
 from hlolint.analysis.step.totals import StepTotals, step_totals
-from hlolint.analysis.traffic import Pattern
+from hlolint.analysis.traffic import Pattern, Traffic
 from hlolint.hlo import Instruction, op_names
 
 Work = Literal["compute", "memory", "unknown", "communication"]
@@ -39,7 +40,7 @@ class TimeRow(NamedTuple):
     axis: str | None = None
     shape: str | None = None
     reason: str | None = None
-    """Why the costliest one is there."""
+    """Why they are there. Where no sentence holds for all, that of the costliest."""
 
 
 class TimeTable(NamedTuple):
@@ -127,15 +128,14 @@ class _Origins:
 
 
 def _collective_rows(step: Step) -> Iterator[TimeRow]:
-    alike: dict[tuple[str, Pattern, str, Attribution], list[Wait]] = {}
-    origins = _Origins()
+    alike: dict[tuple[str, Pattern, str, Attribution, object], list[Wait]] = {}
     for wait in step.timeline.waits:
-        transfer = wait.transfer
-        key = transfer.kind, transfer.pattern, transfer.shape, origins.of(transfer.instruction)
-        alike.setdefault(key, []).append(wait)
-    for (kind, pattern, shape, origin), same in alike.items():
+        transfer, reason = wait.transfer, step.traffic.reason(wait.transfer)
+        key = transfer.kind, transfer.pattern, transfer.shape, step.traffic.origin(transfer)
+        alike.setdefault((*key, reason and reasons.form_of(reason)), []).append(wait)
+    for (kind, pattern, shape, origin, _), same in alike.items():
         costliest = max(same, key=lambda wait: wait.exposed_seconds).transfer
-        reason = step.traffic.reason(costliest)
+        reason = _common_reason(step.traffic, same) or step.traffic.reason(costliest)
         yield TimeRow(
             "communication",
             kind,
@@ -151,3 +151,9 @@ def _collective_rows(step: Step) -> Iterator[TimeRow]:
             shape,
             reason.text if reason else None,
         )
+
+
+def _common_reason(traffic: Traffic, waits: list[Wait]) -> "reasons.Reason | None":
+    """In the order of their words, so that the forward and the backward pass get the same sentence."""
+    found = sorted(filter(None, (traffic.reason(wait.transfer) for wait in waits)), key=lambda reason: reason.text)
+    return reasons.merged(found) if found else None

@@ -9,7 +9,7 @@ from hlolint.analysis.traffic.mesh_axes import MeshAxes, find_mesh
 from hlolint.analysis.traffic.patterns import Pattern
 from hlolint.analysis.traffic.transfers import Transfer, find_transfers
 from hlolint.dump import Program
-from hlolint.graph import annotated, device_grid
+from hlolint.graph import annotated, device_grid, enclosing_loops
 from hlolint.hlo import Mesh, Module, Source
 from hlolint.hlo.op_names import Phase
 from hlolint.topology import Topology
@@ -91,6 +91,16 @@ class Traffic:
                 transfer.instruction, transfer.kind, self._axes[transfer.pattern]
             )
         return self._reasons[transfer]
+
+    def origin(self, transfer: Transfer) -> Attribution:
+        """Its line. XLA names the gather of a scanned weight after the scan, so the op that needs it stands in."""
+        own = attribution_of(transfer.instruction)
+        loops = enclosing_loops(transfer.instruction) if own.source else []
+        reason = self.reason(transfer) if loops and attribution_of(loops[0]).source == own.source else None
+        needing = reason and reason.needed_at
+        if not needing or needing.source in (None, own.source):
+            return own
+        return needing._replace(scope=own.scope, phase=own.phase, innermost=own.innermost)
 
     def carries_weights(self, transfer: Transfer) -> bool:
         """Or their gradients. Such traffic is the same for any size of batch."""
@@ -238,7 +248,8 @@ def collective_table(program: Program, topology: Topology | None = None) -> Coll
     for pattern, transfers in traffic.by_pattern.items():
         alike: dict[tuple[str, int, str, Attribution, Reason | None], list[Transfer]] = {}
         for transfer in transfers:
-            origin, reason = attribution_of(transfer.instruction), traffic.reason(transfer)
+            origin, reason = traffic.origin(transfer), traffic.reason(transfer)
+            reason = reason and reason._replace(needed_at=None)  # its callers must not split a row
             alike.setdefault((transfer.kind, transfer.wire_bytes, transfer.shape, origin, reason), []).append(transfer)
         axis = traffic.mesh.label(pattern)
         rows += [_row(same, axis, origin, reason, timer) for (*_, origin, reason), same in alike.items()]
