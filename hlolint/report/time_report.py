@@ -109,6 +109,10 @@ def _pattern(paths: set[str]) -> str:
     return "".join(same[0] if len(set(same)) == 1 else "*" for same in pieces)
 
 
+def _for_any_layer(reason: str | None) -> str:
+    return re.sub(r"`[^`]*`", lambda name: layer_kind(name[0]), reason or "")
+
+
 def line_of(row: TimeRow) -> str | None:
     source = row.origin.source
     return f"{os.path.basename(source.file)}:{source.line}" if source else None
@@ -244,7 +248,9 @@ class _TableLayout:
     def _collectives(self) -> list[_RowGroup]:
         """Those that differ only in phase or in the number of their layer are taken together."""
         rows = (row for row in self.rows if row.work == "communication")
-        return _grouped(rows, lambda row: f"{row.op} {row.axis} {row.shape} {line_of(row)} {layer_kind(row.reason)}")
+        return _grouped(
+            rows, lambda row: f"{row.op} {row.axis} {row.shape} {line_of(row)} {_for_any_layer(row.reason)}"
+        )
 
     def _transfer(self, group: _RowGroup) -> list[str]:
         row, times = group.rows[0], sum(row.times for row in group.rows)

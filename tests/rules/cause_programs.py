@@ -60,6 +60,13 @@ def decode(w, x):
     return lax.scan(layer, x, w)[0]
 
 
+def unrolled(layers, x):
+    for number, layer in enumerate(layers):
+        with jax.named_scope(f"block_{number}"):
+            x = constrain(jnp.tanh(x @ layer["up"]), "d")
+    return x
+
+
 def experts(w, x):
     def layer(x, w):
         h = constrain(jnp.einsum("etd,edf->etf", x, w["up"]), None, "d")  # first product
@@ -98,6 +105,7 @@ train(
 train(recurrence, array((4096, 4096)), array((1024, 4096), "d"))
 train(data_parallel, array((16, 8192, 8192)), array((131072, 8192), "d"))
 compile_step(decode, dict.fromkeys(("gate", "up"), array((32, 8192, 8192), None, "d")), array((64, 8192), "d"))
+compile_step(unrolled, [{"up": array((4096, 4096), "d")}] * 4, array((65536, 4096), "d"))
 stacks = {"up": array((6, 32, 2048, 4096), None, "d"), "down": array((6, 32, 4096, 2048), None, "d")}
 compile_step(experts, stacks, array((32, 1024, 2048), None, "d"))
 compile_step(shuffled, array((4096, 4096)), array((65536, 4096), "d"), array((), dtype=jnp.int32))

@@ -64,6 +64,9 @@ def test_the_gather_of_a_scanned_weight_is_at_the_line_that_asks_for_it(files, f
 def test_a_row_of_the_time_table_names_all_its_weights(files):
     (timed,) = complete_report("time", *files("decode"), *MACHINE)["programs"]
     assert (timed["rows"][0]["times"], "`w['gate']` or `w['up']`" in timed["rows"][0]["reason"]) == (64, True)
+    said = " ".join(hlolint("time", *files("unrolled"), *MACHINE).out.split())
+    assert "4 x all-gather" in said
+    assert "`layers/*/up` is stored" in said
 
 
 def test_a_gathered_stack_is_shown_with_its_own_product(findings):
