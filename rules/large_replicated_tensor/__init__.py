@@ -43,8 +43,7 @@ class LargeReplicatedTensor(Rule):
     numbers can be split only with `jax_threefry_partitionable` on.
 
     Arrays smaller than `min_bytes` are not reported. Nor is the result of an all-gather, such as a layer's weights in
-    FSDP, or an array that is split over some mesh axes and copied over the rest. The weights and the optimizer state of
-    plain data parallelism, in which only the batch is split, get a note if the program fits.
+    FSDP, or an array that is split over some mesh axes and copied over the rest.
     """
 
     name = "large-replicated-tensor"
@@ -99,31 +98,16 @@ class LargeReplicatedTensor(Rule):
             )
 
     def _arguments(self, program: Program, whole: list[Leaf], devices: int) -> Finding:
-        total, is_chosen = sum(leaf.local.bytes for leaf in whole), self._is_chosen(program, whole)
+        total = sum(leaf.local.bytes for leaf in whole)
         others = f" and {len(whole) - 1} more are" if whole[1:] else " is"
         counted = f" in arrays of {format_bytes(self.options['min_bytes'])} or more" if whole[1:] else ""
         them, they_take = ("them", f"these {len(whole)} take") if whole[1:] else ("it", "it takes")
-        return self.finding(
-            "note" if is_chosen else "warning",
-            f"the argument `{whole[0].name}`{others} whole on each of {devices} devices"
-            f"{', as in plain data parallelism' if is_chosen else ''}: {format_bytes(total)}{counted}",
+        return self.warning(
+            f"the argument `{whole[0].name}`{others} whole on each of {devices} devices: {format_bytes(total)}{counted}",
             place(whole[0].value.instruction, f"{whole[0].local} is not sharded", focus="shape"),
             related=[place(b.value.instruction, format_bytes(b.local.bytes), focus="shape") for b in whole[1:4]],
-            help=f"{'if memory is short, ' if is_chosen else ''}shard {them} with {Advice(program).place_argument()}; "
+            help=f"shard {them} with {Advice(program).place_argument()}; "
             f"split {devices} ways {they_take} {format_bytes(total / devices)}",
-            involves=[leaf.value.instruction for leaf in whole if is_chosen],
             cost=memory_cost(total, program, self.context.topology),
             data={"bytes": total, "devices": devices},
         )
-
-    def _is_chosen(self, program: Program, whole: list[Leaf]) -> bool:
-        """Plain data parallelism needs these copies. If the program does not fit, they are the cause of that."""
-        from hlolint.analysis.copies import mesh_use_of
-        from hlolint.analysis.memory import total_at_most
-
-        use = mesh_use_of(program, self.context.topology)
-        state = {found.leaf.value for found in use.arguments.having("weight", "optimizer")}
-        if not (all(leaf.value in state for leaf in whole) and use.arguments.is_data_parallel(use.axes)):
-            return False
-        needed = memory_cost(total_at_most(program) or 0, program, self.context.topology)
-        return (needed.share or 0.0) <= 1

@@ -48,10 +48,6 @@ def recurrence(w, h):
     return lax.scan(lambda h, _: (jnp.tanh(h @ w), None), h, length=128)[0].sum()
 
 
-def data_parallel(w, x):
-    return lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, w)[0].sum()
-
-
 def decode(w, x):
     def layer(x, w):
         w = jax.tree.map(lambda a: lax.with_sharding_constraint(a, NamedSharding(mesh, P())), w)  # gathers
@@ -103,7 +99,6 @@ train(
     array((8192,), "d", dtype=jnp.int32),
 )
 train(recurrence, array((4096, 4096)), array((1024, 4096), "d"))
-train(data_parallel, array((16, 8192, 8192)), array((131072, 8192), "d"))
 compile_step(decode, dict.fromkeys(("gate", "up"), array((32, 8192, 8192), None, "d")), array((64, 8192), "d"))
 compile_step(unrolled, [{"up": array((4096, 4096), "d")}] * 4, array((65536, 4096), "d"))
 stacks = {"up": array((6, 32, 2048, 4096), None, "d"), "down": array((6, 32, 4096, 2048), None, "d")}

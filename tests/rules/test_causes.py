@@ -46,13 +46,6 @@ def test_a_cost_says_what_it_counts(files, findings):
     assert "(1.7 GiB on each device); that is what a split along `d` would free of the 1.9 GiB" in said
 
 
-def test_plain_data_parallelism_is_a_note_while_it_fits(files, findings):
-    (finding,) = findings("data_parallel", "--select", "large-replicated-tensor")
-    assert (finding["severity"], "plain data parallelism" in finding["message"]) == ("note", True)
-    (finding,) = complete_report(*files("data_parallel"), *SMALL, "--select", "large-replicated-tensor")["findings"]
-    assert finding["severity"] == "warning"
-
-
 def test_the_gather_of_a_scanned_weight_is_at_the_line_that_asks_for_it(files, findings):
     (finding,) = findings("decode")
     (timed,) = complete_report("time", *files("decode"), *MACHINE)["programs"]

@@ -102,11 +102,6 @@ class Arguments:
         split = (argument for argument in self.having("data") if argument.has(axis))
         return max(split, key=lambda argument: argument.leaf.local.size, default=None)
 
-    def is_data_parallel(self, axes: Iterable[AxisRef]) -> bool:
-        """Whether it trains whole weights, on data that each of the axes splits."""
-        weights = self.having("weight") if self._is_training else []
-        return bool(weights) and not any(any(weight.spec) for weight in weights) and all(map(self.split_data, axes))
-
     def name(self, argument: ArgumentUse) -> str:
         """Short, and without the keys that all its siblings have."""
         return self._weights.name(argument.leaf.value) or argument.leaf.name
