@@ -27,7 +27,6 @@ from hlolint.analysis.proof.domain.folds import as_view, neutral
 from hlolint.analysis.proof.domain.known import numbers_in
 from hlolint.analysis.proof.domain.patchwork import (
     Value,
-    assembled,
     inside,
     moved,
     overlaid,
@@ -285,10 +284,6 @@ def _scatter(terms: Terms, node: FlowNode, searches: bool, *operands: Value) -> 
     bounds = make_box(*whole(node.shape)[:2], fits)
     if bounds is None:
         return target
-    op = ScalarOp(*reducer)
-    if reducer.opcode != "overwrite":
-        pieces = inside(moved(regions_of(total), starts), bounds)
-        return elementwise(terms, op, None, [target, assembled(node.shape, pieces, neutral(reducer))])
-    if tests:
-        total = elementwise(terms, op, None, [window(target, starts, tuple(sizes)), total])
+    if tests or reducer.opcode != "overwrite":
+        total = elementwise(terms, ScalarOp(*reducer), None, [window(target, starts, tuple(sizes)), total])
     return overlaid(target, inside(moved(regions_of(total), starts), bounds))
