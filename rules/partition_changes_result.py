@@ -102,6 +102,8 @@ def _witness_message(program: Program, witness: "Witness") -> str:
     element = f"element {list(witness.element)} of {array}" if witness.element else array
     if witness.rests_on == "one-term":
         counted, expected = (_times(int(count.real)) for count in (witness.actual, witness.expected))
+        if witness.is_look_up:
+            return f"for some index, {element} takes the indexed value {counted}{device}, but {expected} {reference}"
         return f"a term of the sum in {element} is counted {counted}{device}, but {expected} {reference}"
     message = f"{element} is {_number(witness.actual)}{device}, but {_number(witness.expected)} {reference}"
     message += ", for some operands" if witness.rests_on == "operands" else ""
@@ -209,7 +211,13 @@ class PartitionChangesResult(Rule):
                 f"the budget covers only the {covered:,} largest programs of a run; `hlolint verify` has a budget for each program"
             )
             return
-        from hlolint.analysis.equivalence import Limits, check_program, has_partitioner_stages, way_to_verify
+        from hlolint.analysis.equivalence import (
+            NO_ACCUSATION,
+            Limits,
+            check_program,
+            has_partitioner_stages,
+            way_to_verify,
+        )
 
         verdict = check_program(program, Limits(budget, memory, programs=min(program.run_size.compilations, covered)))
         if verdict.status == "differs":
@@ -218,6 +226,8 @@ class PartitionChangesResult(Rule):
             self.skip(f"{verdict.reason}; {way_to_verify(program, may_prove=True)}")
         elif verdict.needs and not verdict.compiled:
             self.skip(f"{verdict.reason}; try `hlolint verify`")
+        elif verdict.status == "not-checked" and verdict.proof_stop and not verdict.remedy:
+            self.skip(f"{verdict.reason}; {NO_ACCUSATION}; `hlolint verify` tests further")
         elif verdict.status == "not-checked":
             self.skip("; ".join(filter(None, (verdict.reason, verdict.remedy))))
         elif verdict.reason:

@@ -3,6 +3,8 @@
 Work is counted from shapes and never from the clock, so every run agrees. A unit is about a nanosecond of one core.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
 
@@ -21,6 +23,8 @@ from hlolint.interpret.structure import (
 
 STEP = 6_000
 """The work of any instruction, however small its arrays."""
+TICK = 10**8
+"""Progress is reported after this much work."""
 _ELEMENT_BYTES = 8
 _DEEPEST_REDUCERS = 8
 _FREE = having("structural", "control-flow") | {"constant", "opt-barrier"}
@@ -40,17 +44,42 @@ class Effort(NamedTuple):
     """Bytes."""
 
 
-class Meter:
-    """Counts work as it is done, which also stops a loop that never ends."""
+def portion_of(budget: int) -> int:
+    """The most work for one attempt that may well find nothing, so that a large budget is not used up on a few."""
+    return max(budget // 100, 10**9)
 
-    def __init__(self, budget: int) -> None:
+
+class Meter:
+    """Counts work as it is done, which also stops a loop that never ends. `show` is told the count now and then."""
+
+    def __init__(self, budget: int, show: Callable[[int], None] | None = None) -> None:
         self.budget = budget
+        self.portion = portion_of(budget)
         self.spent = 0
+        self._show, self._due = show, 0
+
+    @property
+    def left(self) -> int:
+        return self.budget - self.spent
 
     def charge(self, work: int) -> None:
         self.spent += work
         if self.spent > self.budget:
             raise OverBudget("a loop runs for longer than the budget allows")
+        self._due -= work
+        if self._due <= 0 and self._show:
+            self._due = TICK
+            self._show(self.spent)
+
+    @contextmanager
+    def limited(self, work: int) -> Iterator[None]:
+        """Within it, `OverBudget` is raised after that much work. The rest of the budget is kept."""
+        budget, most = self.budget, max(min(self.budget, self.spent + work), self.spent)
+        self.budget = min(budget, most)
+        try:
+            yield
+        finally:
+            self.budget, self.spent = budget, min(self.spent, most)  # what went beyond it was refused, and not done
 
 
 def elements(shape: Shape) -> int:

@@ -10,7 +10,7 @@ from hlolint.graph import DeviceGrid, fact
 from hlolint.hlo import Computation, Instruction, Module, Shape
 from hlolint.interpret import ops
 from hlolint.interpret.arithmetic import ROUNDING, Exact
-from hlolint.interpret.cost import STEP, Meter, own_work
+from hlolint.interpret.cost import STEP, TICK, Meter, own_work
 from hlolint.interpret.errors import CannotRun, unsupported
 from hlolint.interpret.machine import Calls, Machine
 from hlolint.interpret.structure import live_instructions, needed_values, reachable
@@ -152,6 +152,9 @@ class Evaluator(Machine):
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 raise _malformed(instruction) from error
             work += step.work
+            if work > TICK:
+                self.meter.charge(work)
+                work = 0
             if self._observer and is_program:
                 self._observer(instruction, result)
             values.append(result)

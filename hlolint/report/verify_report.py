@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlolint.analysis.equivalence import DUMP_STAGES
+from hlolint.analysis.equivalence import DUMP_STAGES, NO_ACCUSATION
 from hlolint.api import Finding
 from hlolint.dump import Problem
 from hlolint.report.json_report import finding_object, json_text
@@ -25,7 +25,10 @@ _AN_HOUR = 10 * 10**12
 """A budget that can take about that long to use up."""
 _HELPER_INSTRUCTIONS = 30
 """JAX compiles many programs of about one op each, to make arrays and keys."""
-_NOT_IN_JSON = ("instructions", "lacks_stages", "is_unsaved")
+_NO_PROMISE = "it may need far more work, which is not known in advance"
+_SMALL_SHAPES = "dump it at small shapes, which can be run in full, though XLA may split them in another way"
+_ONE_DEVICE = "compare the results of a real run with those on one device"
+_NOT_IN_JSON = ("instructions", "sampled_places", "short_names", "is_need_known", "lacks_stages", "is_unsaved")
 
 
 class Check(NamedTuple):
@@ -50,7 +53,15 @@ class Check(NamedTuple):
     """The two stages, or none."""
     sampled_instructions: list[str]
     """If only these were sampled, and all others proved."""
+    proof_stop: str
+    """Where and why the proof stopped, if the dump has its stages and the program is not seen to differ."""
     instructions: int
+    sampled_places: list[str]
+    """The sampled instructions, with their source lines."""
+    short_names: dict[str, str]
+    """Of the stages."""
+    is_need_known: bool
+    """Whether the budget and the memory that it asks for are sure to be enough."""
     lacks_stages: bool
     """Whether the stages around the partitioner would help."""
     is_unsaved: bool
@@ -79,24 +90,34 @@ def _remedy(check: Check) -> str:
     if (work or memory) and (work or 0) <= _AN_HOUR and (memory or 0) <= 1 << 38:
         flags = [f"--budget {format_rounded_up(work, 1000, ['', 'K', 'M', 'G', 'T'])}"] if work else []
         flags += [f"--memory {format_rounded_up(memory, 1024, BYTE_UNITS[:4])}"] if memory else []
-        remedies.append(f"pass {' '.join(flags)}")
+        advice = " ".join([*flags, *(["to run it in full"] if check.proof_stop else [])])
+        remedies.append(f"pass {advice}" if check.is_need_known else f"try {advice} ({_NO_PROMISE})")
+    if (work or memory) and check.proof_stop and not (remedies and check.is_need_known):
+        remedies.append(_SMALL_SHAPES)
     if check.lacks_stages and (work or memory or "opaque" in check.reason):
         remedies = [*remedies[bool(check.remedy) :], DUMP_STAGES]
+    if check.status == "not-checked" and check.devices > 1 and not remedies:
+        return _ONE_DEVICE
     return ", or ".join(remedies)
 
 
 def _sentences(check: Check) -> Iterator[str]:
     if check.status == "not-checked":
         yield check.reason
+        if check.proof_stop:
+            yield f"{NO_ACCUSATION}; no wrong result was found"
         if remedy := _remedy(check):
             yield f"help: {remedy}"
         return
     if check.proved:
-        yield f"for all inputs, in real arithmetic, from {' to '.join(check.proved_between)}"
+        first, last = (check.short_names[stage] for stage in check.proved_between)
+        yield f"for all inputs, in real arithmetic, from {first} to {last}"
     if check.status == "agrees":
         yield from _tests(check)
+    if check.proof_stop:
+        yield from (check.proof_stop, NO_ACCUSATION)
     if check.reason:
-        yield f"only up to {check.stage}, since in the final module {check.reason}"
+        yield f"only up to {check.short_names[check.stage]}, since in the final module {check.reason}"
     if check.status == "agrees" and not check.proved and check.lacks_stages and not check.trials:
         yield f"help: {DUMP_STAGES}"
     if check.script:
@@ -109,11 +130,11 @@ def _tests(check: Check) -> Iterator[str]:
     """What was compared. After a proof that is only news if it covers later passes."""
     if check.proved and (not check.elements or check.stage == check.proved_between[1]):
         return
-    also = f"up to {check.stage} it also agrees " if check.proved else ""
+    also = f"up to {check.short_names[check.stage]} it also agrees " if check.proved else ""
     if check.trials:
         yield f"{also}on these inputs: {plural(check.trials, 'trial')} of {plural(check.elements, 'output element')}"
-    elif names := check.sampled_instructions:
-        listed = ", ".join(f"`{name}`" for name in names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+    elif names := check.sampled_places:
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
         yield f"all is proved but {listed}, which agreed at {plural(check.elements, 'sampled element')}"
     else:
         yield f"{also}at {plural(check.elements, 'sampled output element')}"

@@ -10,13 +10,16 @@ if TYPE_CHECKING:
     from hlolint.analysis.equivalence.reach import way_to_verify
     from hlolint.analysis.equivalence.verdict import (
         DUMP_STAGES,
+        NO_ACCUSATION,
         VERIFY_LIMITS,
         BrokenPass,
         Difference,
         Input,
         Limits,
+        Needs,
         Number,
         Verdict,
+        mention,
     )
 else:
     __getattr__ = lazy.exports(__name__, "verdict", "checking", "reach")

@@ -1,9 +1,11 @@
 """Decides how a program can be checked, and on which stages, before anything heavy is loaded."""
 
+from functools import partial
+
 from hlolint.analysis.equivalence.stages import grid_of, has_partitioner_stages
-from hlolint.analysis.equivalence.verdict import Limits, Progress, Verdict
+from hlolint.analysis.equivalence.verdict import Limits, Needs, Progress, Verdict
 from hlolint.dump import Program
-from hlolint.graph import DeviceGrid
+from hlolint.graph import DeviceGrid, trip_count
 from hlolint.hlo import Module
 from hlolint.interpret.cost import STEP, Effort, elements, estimate, least_work
 from hlolint.interpret.errors import CannotRun, OverBudget
@@ -34,7 +36,7 @@ def check_program(
 
     check = FullSizeCheck(program, limits, progress)
     if ran.status == "agrees":
-        return ran._replace(proved_between=check.proved_between)
+        return ran._replace(proved_between=check.proved_between, proof_stop=check.proof_stop)
     verdict = check.verdict(may_sample=bool(ran.needs) or has_partitioner_stages(program))
     if verdict.status != "not-checked":
         return verdict
@@ -47,12 +49,15 @@ def check_program(
 
 def _measured(program: Program, limits: Limits) -> Verdict | None:
     """All that a run would need, or else what would stop it anyway."""
-    stopped = None
+    stopped, needs = None, Needs()
     for compiled in dict.fromkeys((program.last, program.partitioned or program.last)):
         try:
             grid = grid_of(program.first, compiled)
+            # The last stage is measured before it is seen to be of no use, so it must fit in any case.
+            if own := _needs(program.first, compiled, grid, limits, is_exact=True):
+                needs = Needs(max(needs.work, own.work), max(needs.memory, own.memory), own.is_enough)
             _prepare(program.first, compiled, grid)
-            return _too_large(program.first, compiled, grid, limits, exact_needs=True) or stopped
+            return _too_large(needs) if needs.work else stopped
         except CannotRun as error:
             stopped = stopped or _stopped(error, limits)
     return stopped
@@ -93,8 +98,8 @@ def obstacle(program: Program, limits: Limits) -> Verdict | None:
 def _obstacle_in(before: Module, compiled: Module, limits: Limits) -> Verdict | None:
     try:
         grid = grid_of(before, compiled)
-        if too_large := _too_large(before, compiled, grid, limits, exact_needs=False):
-            return too_large
+        if needs := _needs(before, compiled, grid, limits, is_exact=False):
+            return _too_large(needs)
         _prepare(before, compiled, grid)
     except CannotRun as error:
         return _stopped(error, limits)
@@ -106,8 +111,8 @@ def _check_stage(
 ) -> Verdict:
     try:
         grid = grid_of(before, compiled)
-        if too_large := _too_large(before, compiled, grid, limits, exact_needs=False):
-            return too_large
+        if needs := _needs(before, compiled, grid, limits, is_exact=False):
+            return _too_large(needs)
 
         from hlolint.analysis.equivalence.search import search
 
@@ -123,31 +128,40 @@ def _prepare(before: Module, compiled: Module, grid: DeviceGrid) -> None:
         prepare(module, grid.devices)
 
 
-def _too_large(
-    before: Module, compiled: Module, grid: DeviceGrid, limits: Limits, *, exact_needs: bool
-) -> Verdict | None:
+def _too_large(needs: Needs) -> Verdict:
+    return Verdict("not-checked", "it is too large for the budget", needs=needs)
+
+
+def _needs(before: Module, compiled: Module, grid: DeviceGrid, limits: Limits, *, is_exact: bool) -> Needs | None:
+    """None if a run fits into the limits. Without `is_exact`, measuring stops once it is known not to."""
     allowed = min(limits.work // RUNS, limits.for_trials)
-    cost = _cost_of_trial(before, compiled, grid, None if exact_needs else allowed)
-    if cost.work > allowed or cost.memory > limits.memory:
-        return Verdict("not-checked", "it is too large for the budget", needs=Limits(cost.work * RUNS, cost.memory))
-    return None
+    measure = partial(_cost_of_trial, before, compiled, grid, None if is_exact else allowed)
+    cost = measure(has_owners=True)
+    # Where the owners are unknown, each device is compared with the whole. No proto is read in vain to find out.
+    is_open = is_exact or (cost.work <= allowed and cost.memory <= limits.memory)
+    if is_open and not _declares_owners(before) and not compiled.placement.output_sharding:
+        cost = measure(has_owners=False)
+    if cost.work <= allowed and cost.memory <= limits.memory:
+        return None
+    loops = (loop for module in (before, compiled) for loop in module.find("while"))
+    return Needs(cost.work * RUNS, cost.memory, is_exact and all(trip_count(loop) is not None for loop in loops))
 
 
 def _stopped(error: CannotRun, limits: Limits) -> Verdict:
     if isinstance(error, OverBudget):
-        return Verdict("not-checked", error.reason, needs=limits._replace(work=10 * limits.work))
+        return Verdict("not-checked", error.reason, needs=Needs(10 * limits.work, is_enough=False))
     return Verdict("not-checked", error.reason, error.remedy, error.detail)
 
 
-def _cost_of_trial(before: Module, compiled: Module, grid: DeviceGrid, give_up_at: int | None) -> Effort:
+def _cost_of_trial(
+    before: Module, compiled: Module, grid: DeviceGrid, give_up_at: int | None, *, has_owners: bool
+) -> Effort:
     input_bytes = sum(parameter.shape.bytes for parameter in before.entry.parameters)
     if give_up_at is not None and input_bytes > give_up_at:  # which spares a large model any closer look
         return Effort(input_bytes, input_bytes)
     floor = least_work(before) + least_work(compiled) + grid.devices * STEP
     if give_up_at is not None and floor > give_up_at:
         return Effort(floor, 0)
-    # Where the owners are unknown, each device is compared with the whole. A lint reads no proto just to find out.
-    has_owners = _declares_owners(before) or (give_up_at is None and compiled.placement.output_sharding)
     outputs = elements((compiled if has_owners else before).entry.root.shape) * grid.devices
     inputs = sum(elements(p.shape) for p in before.entry.parameters) * grid.replicas
     inputs += sum(elements(p.shape) for p in compiled.entry.parameters) * grid.devices
@@ -157,7 +171,7 @@ def _cost_of_trial(before: Module, compiled: Module, grid: DeviceGrid, give_up_a
             break
         cost = estimate(module, grid.devices, per_device=per_device, give_up_at=give_up_at)
         work, memory = work + cost.work, max(memory, cost.memory)
-    return Effort(work, memory + _COPIES * outputs + 16 * inputs)
+    return Effort(max(work, floor, input_bytes), memory + _COPIES * outputs + 16 * inputs)
 
 
 def _declares_owners(before: Module) -> bool:

@@ -8,30 +8,16 @@ from hlolint.analysis import proof
 from hlolint.analysis.equivalence.boundary import DUMP_PROTOS, Boundary, Tiling
 from hlolint.analysis.equivalence.dependencies import rests_on_doubtful_claim
 from hlolint.analysis.equivalence.stages import grid_of, has_partitioner_stages
-from hlolint.analysis.equivalence.verdict import BrokenPass, Limits, Progress, Verdict
-from hlolint.analysis.sources import user_source
+from hlolint.analysis.equivalence.verdict import BrokenPass, Limits, Needs, Progress, Verdict, mention, shown_meter
 from hlolint.dump import Program
 from hlolint.graph import DeviceGrid
-from hlolint.hlo import Instruction, Module
+from hlolint.hlo import Module
 from hlolint.interpret.cost import Meter
 from hlolint.interpret.errors import CannotRun, OverBudget
 
 _MOST_SAMPLED_OUTPUTS = 16
-_TICK = 10**8
 _Splits = tuple[list[proof.TileSplit], list[proof.TileSplit]]
 """Of the inputs, and of the outputs."""
-
-
-class _ShownMeter(Meter):
-    def __init__(self, budget: int, progress: Progress, task: str) -> None:
-        super().__init__(budget)
-        self._progress, self._task, self._due = progress, task, 0
-
-    def charge(self, work: int) -> None:
-        super().charge(work)
-        if self.spent >= self._due:
-            self._due = self.spent + _TICK
-            self._progress(f"{self._task}, {self.spent / 1e9:.1f}G of work")
 
 
 @lru_cache(maxsize=256)
@@ -45,11 +31,6 @@ def _split(tiling: Tiling, grid: DeviceGrid) -> proof.TileSplit:
     )
     summed = proof.summed_groups(tiling.unreduced, grid) if tiling.unreduced else ()
     return proof.TileSplit(starts, tiling.local, proof.per_device(int(tile is not None) for tile in tiles), summed)
-
-
-def _mention(instruction: Instruction) -> str:
-    source = user_source(instruction)
-    return f"`{instruction.name}`" + (f" of {source.file.rpartition('/')[2]}:{source.line}" if source else "")
 
 
 class FullSizeCheck:
@@ -80,14 +61,19 @@ class FullSizeCheck:
             self._obstacle = error
 
     def _meter(self, task: str) -> Meter:
-        return _ShownMeter(self._work, self._progress, task) if self._progress else Meter(self._work)
+        return shown_meter(self._work, self._progress, task)
 
     def _allowance(self, task: str) -> proof.Allowance:
-        return proof.Allowance(self._meter(task), self._limits.memory, self._limits.seed)
+        return proof.Allowance(self._meter(task), proof.Space(self._limits.memory), self._limits.seed)
 
     @property
     def proved_between(self) -> tuple[Module, Module] | None:
         return (self._original, self._compiled) if self._relation and all(self._relation.proved) else None
+
+    @property
+    def proof_stop(self) -> str:
+        """Across other passes than the partitioner a stop is the rule, and no news."""
+        return self._not_checked().reason if self._is_around_partitioner and not self.proved_between else ""
 
     def verdict(self, *, may_sample: bool) -> Verdict:
         """Each of the proof, the samples of the outputs and those of single ops may use up the budget once."""
@@ -96,7 +82,8 @@ class FullSizeCheck:
             from hlolint.analysis.replication import doubt_about_arguments
 
             return Verdict("not-checked", doubt_about_arguments(before) or "", compiled=self._compiled)
-        return verdict
+        has_stopped = verdict.status == "agrees" or (verdict.status == "not-checked" and self._relation is not None)
+        return verdict._replace(proof_stop=self.proof_stop) if has_stopped else verdict
 
     def _tested(self, may_sample: bool) -> Verdict:
         agreement = Verdict("agrees", compiled=self._compiled, proved_between=self.proved_between)
@@ -109,7 +96,7 @@ class FullSizeCheck:
                 name = self._program.stage_of(self._compiled).name
                 broken = BrokenPass(name.after_pass, self._original.stage, name.label)
                 return Verdict("differs", compiled=self._compiled, witness=ops.witness, broken_pass=broken)
-            if ops.compared and not found:
+            if ops.is_complete and ops.compared and not found:
                 return agreement._replace(samples=ops.compared, sampled_ops=ops.assumed)
         return found or (agreement if self.proved_between else self._not_checked())
 
@@ -117,10 +104,10 @@ class FullSizeCheck:
         if self._relation:
             gap = proof.first_gap(self._relation)
             stage = "the original" if gap.node.instruction.module is self._original else "the compiled program"
-            reason = f"the proof stops at {_mention(gap.node.instruction)} in {stage}: {gap.reason}"
+            reason = f"the proof stops at {mention(gap.node.instruction)} in {stage}: {gap.reason}"
             return Verdict("not-checked", reason, gap.remedy, compiled=self._compiled)
         if isinstance(self._obstacle, OverBudget):
-            more = self._limits._replace(work=max(10 * self._limits.work, 10**9), memory=0)
+            more = Needs(max(10 * self._limits.work, 10**9), is_enough=False)
             return Verdict("not-checked", "the proof takes more work than the budget allows", needs=more)
         return Verdict("not-checked", self._obstacle.reason, self._obstacle.remedy, self._obstacle.detail)
 
@@ -144,7 +131,8 @@ class FullSizeCheck:
         program, allowance = self._program, self._allowance("testing single elements")
         pairs = (program.first, program.last), (program.first, self._compiled), (self._original, self._compiled)
         with suppress(CannotRun):
-            outputs, are_all = self._shallow_outputs()
+            outputs, is_complete = self._shallow_outputs()
+            samples = 0
             for original, compiled in dict.fromkeys(pairs) if outputs else ():
                 if original.find("bitcast"):  # its meaning changes when XLA assigns layouts
                     continue
@@ -152,10 +140,11 @@ class FullSizeCheck:
                     found = proof.sample_outputs((original, compiled), self._grid, splits, outputs, allowance)
                     if found.witness:
                         return self._explained(found.witness, original, compiled, allowance.meter)
-                    verdict = Verdict(
-                        "agrees", compiled=compiled, proved_between=self.proved_between, samples=found.compared
-                    )
-                    return verdict if found.compared and are_all else None
+                    samples, is_complete = samples + found.compared, is_complete and found.is_complete
+                    outputs = list(found.unsampled)  # an earlier stage may lack what stood in the way
+                    if not outputs:
+                        verdict = Verdict("agrees", compiled=compiled, proved_between=self.proved_between)
+                        return verdict._replace(samples=samples) if samples and is_complete else None
         return None
 
     def _explained(self, witness: proof.Witness, original: Module, compiled: Module, meter: Meter) -> Verdict:

@@ -1,6 +1,7 @@
 """Inputs that expose faults: small exact values that differ, and indices at the edges of shards and beyond."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -14,6 +15,7 @@ _STYLES = ("whole", "fraction", "ramp", "positive", "small", "negative")
 _ROUNDS_IN_RANGE = 12
 _ROUNDS_BEYOND = 16
 _MOST_BOUNDS = 32
+_LONGEST_SHUFFLE = 1 << 18
 _LEAST_SPAN = 9
 """Values reach at least this far on both sides of zero, so that they straddle the usual small thresholds."""
 
@@ -40,8 +42,8 @@ class InputGenerator:
         is_integer = [shape.is_array and shape.element_type[0] in "su" for shape in self._shapes]
         self.bounds = {n: b for n, b in _index_bounds(module).items() if is_integer[n]} if any(is_integer) else {}
 
-    def trials(self) -> Iterator[list[Array | None]]:
-        """The most telling come first, since the budget may allow only a few."""
+    def trials(self) -> Iterator[Callable[[], list[Array | None]]]:
+        """What makes the inputs of each. The most telling come first, since the budget may allow only a few."""
         if not any(shape.size for shape in self._shapes):
             plan = [(0, False)]
         elif not self.bounds:
@@ -49,8 +51,10 @@ class InputGenerator:
         else:
             plan = [(n, False) for n in range(_ROUNDS_IN_RANGE)] + [(n, True) for n in range(_ROUNDS_BEYOND)]
             plan.sort(key=lambda trial: trial[0] + 2.5 if trial[1] else trial[0])
-        for number, is_beyond in plan:
-            yield [self._array(position, number, is_beyond) for position in range(len(self._shapes))]
+        return (partial(self._arrays, number, is_beyond) for number, is_beyond in plan)
+
+    def _arrays(self, number: int, is_beyond: bool) -> list[Array | None]:
+        return [self._array(position, number, is_beyond) for position in range(len(self._shapes))]
 
     def _array(self, position: int, number: int, is_beyond: bool) -> Array | None:
         shape = self._shapes[position]
@@ -107,7 +111,11 @@ def _whole_numbers(count: int, style: str, largest: int, generator: np.random.Ge
     pool = np.concatenate([np.arange(1, span + 1), -np.arange(1, span + 1 if is_signed else 1)])
     if count == 1 and style == "whole":  # a lone number is often a count or a scale
         return generator.integers(2, 6, 1)
-    values = generator.permutation(np.resize(pool, max(count, len(pool))))[:count]
+    if count > max(len(pool), _LONGEST_SHUFFLE):  # they cannot be distinct, and drawing is far quicker
+        values = generator.integers(1, len(pool) + 1, count)
+        values -= (values > span) * (2 * span + 1)
+    else:
+        values = generator.permutation(np.resize(pool, max(count, len(pool))))[:count]
     return np.sort(values) if style == "ramp" else -values if style == "negative" else values
 
 

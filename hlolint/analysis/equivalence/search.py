@@ -12,22 +12,27 @@ from hlolint.analysis.equivalence.inputs import InputGenerator
 from hlolint.analysis.equivalence.locating import find_culprit
 from hlolint.analysis.equivalence.passes import find_broken_pass
 from hlolint.analysis.equivalence.trial import StagePair, Trial
-from hlolint.analysis.equivalence.verdict import Difference, Input, Limits, Progress, Verdict
+from hlolint.analysis.equivalence.verdict import Difference, Input, Limits, Progress, Verdict, shown_meter
 from hlolint.analysis.index_ranges import index_ranges
 from hlolint.analysis.replication import doubt_about_arguments
 from hlolint.dump import Program
 from hlolint.graph import DeviceGrid, signature_of
 from hlolint.hlo import Instruction, Module, Shape
-from hlolint.interpret.cost import Meter
+from hlolint.interpret.cost import portion_of
 from hlolint.interpret.errors import CannotRun, OverBudget, unsupported
 from hlolint.interpret.ops import is_modelled
 from hlolint.interpret.values import Array, native_dtype
+
+_WORK_AN_INPUT = 12
+_TELLING_TRIALS, _PORTIONS = 8, 3
+"""Later trials rarely find more, so they get only so many portions of the budget."""
 
 
 def search(
     program: Program, before: Module, compiled: Module, grid: DeviceGrid, limits: Limits, progress: Progress | None
 ) -> Verdict:
-    meter = Meter(2 * limits.for_trials)  # lets the last trial finish, and stops an endless loop
+    # Twice as much lets the last trial finish, and stops an endless loop.
+    meter = shown_meter(2 * limits.for_trials, progress, "running it in full")
     boundary = Boundary(program, before, compiled, grid.partitions)
     if any(tiling.unreduced for tiling in (*boundary.inputs, *boundary.outputs)):
         raise unsupported("programs whose inputs or outputs are unreduced")
@@ -35,12 +40,12 @@ def search(
     if not stages.matchings:
         raise CannotRun("it has no output to compare")
     with np.errstate(all="ignore"):
-        return _Search(program, stages, limits, progress).run()
+        return _Search(program, stages, limits).run()
 
 
 class _Search:
-    def __init__(self, program: Program, stages: StagePair, limits: Limits, progress: Progress | None) -> None:
-        self.program, self.stages, self.limits, self.progress = program, stages, limits, progress
+    def __init__(self, program: Program, stages: StagePair, limits: Limits) -> None:
+        self.program, self.stages, self.limits = program, stages, limits
         self.generator = InputGenerator(stages.before, stages.grid.replicas, stages.grid.partitions, limits.seed)
         self.trials = 0
         self.has_doubtful_output = False
@@ -65,22 +70,18 @@ class _Search:
 
     def _find(self) -> Trial | None:
         """A trial that differs, with all its indices in range if there is one."""
-        stages, found = self.stages, None
-        for inputs in self.generator.trials():
-            if self.trials and stages.meter.spent > self.limits.for_trials:
+        found = None
+        for make_inputs in self.generator.trials():
+            if self._has_tried_enough:
                 break
-            if self.progress:
-                self.progress(f"trial {self.trials + 1}")
             try:
-                original = stages.run_whole(stages.before, inputs)
-                stray = self._stray_index(list(original.machine.out_of_range))
-                if original.machine.broken_promises or (found and stray):
-                    continue
-                trial = Trial(stages, inputs, original)
+                trial = self._tried(make_inputs(), needs_range=found is not None)
             except OverBudget:
                 if not self.trials:
                     raise
                 break  # these inputs make a loop long, but others did not
+            if trial is None:
+                continue
             try:
                 self._judge(trial)
             except OverBudget:
@@ -89,9 +90,26 @@ class _Search:
                 raise OverBudget("the budget is too small to separate a real difference from rounding") from None
             if trial.suspects:
                 found = trial
-                if not stray:
+                if not self._stray_index(list(trial.original.machine.out_of_range)):
                     break
+            del trial  # or it would stay in memory during the next
         return found
+
+    @property
+    def _has_tried_enough(self) -> bool:
+        most = self.limits.for_trials
+        if self.trials >= _TELLING_TRIALS:
+            most = min(most, _PORTIONS * portion_of(self.limits.work))
+        return self.trials > 0 and self.stages.meter.spent > most
+
+    def _tried(self, inputs: list[Array | None], *, needs_range: bool) -> Trial | None:
+        """None if the inputs break a promise of the program's, or put an index out of a range that is needed."""
+        self.stages.meter.charge(_WORK_AN_INPUT * sum(array.size for array in inputs if array is not None))
+        original = self.stages.run_whole(self.stages.before, inputs)
+        machine = original.machine
+        if machine.broken_promises or (needs_range and self._stray_index(list(machine.out_of_range))):
+            return None
+        return Trial(self.stages, inputs, original)
 
     def _judge(self, trial: Trial) -> None:
         before, meter = self.stages.before, self.stages.meter

@@ -15,7 +15,7 @@ from hlolint.analysis.proof.proving import first_gap, first_missed, prove
 from hlolint.analysis.proof.relating import Relation
 
 if TYPE_CHECKING:
-    from hlolint.analysis.proof.evidence import Allowance, Sampling, Witness
+    from hlolint.analysis.proof.evidence import Allowance, Sampling, Space, Witness
     from hlolint.analysis.proof.sampling import sample_ops, sample_outputs
 else:
     __getattr__ = lazy.exports(__name__, "evidence", "sampling")

@@ -9,10 +9,17 @@ from hlolint.interpret.cost import Meter
 Number = bool | int | float | complex
 
 
+class Space:
+    """Bytes. Evaluations that run inside one another share it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.held = 0
+
+
 class Allowance(NamedTuple):
     meter: Meter
-    memory: int
-    """Bytes."""
+    space: Space
     seed: int
 
 
@@ -39,11 +46,17 @@ class Witness(NamedTuple):
     """(input, value) of each input that is a single index."""
     is_wrong_in: Callable[[Module], bool | None] | None = None
     """Computes the element in another stage. None if that cannot be done."""
+    is_look_up: bool = False
+    """Whether the "sum" of `one-term` is a gather, which the proof takes for a sum over all rows with one not zero."""
 
 
 class Sampling(NamedTuple):
     witness: Witness | None = None
     compared: int = 0
-    """How many elements agreed. 0 unless all that was in doubt has been sampled."""
+    """How many elements agreed."""
+    is_complete: bool = False
+    """Whether enough of them did, in all that was in doubt but the `unsampled`."""
     assumed: tuple[Instruction, ...] = ()
     """The proof goes through for all other instructions than these."""
+    unsampled: tuple[int, ...] = ()
+    """The outputs that could not be computed, though they may be in another stage."""

@@ -19,9 +19,10 @@ from hlolint.hlo import Instruction
 
 _MOST_REPAIRS = 48
 _MOST_TRIALS = 12
-_MOST_SUSPECTS = 60
+_MOST_SUSPECTS = 400
 _SLACK = 4
 """An assumption that is made a little later leaves the nodes before it unrelated."""
+_Memory = dict[Hashable, Value | Unrelated]
 
 
 class Repair(NamedTuple):
@@ -35,26 +36,32 @@ class Repair(NamedTuple):
 
 def repairs(relation: Relation) -> Iterator[Repair]:
     """Ever more assumptions, with each of which the proof gets further."""
-    memory: dict[Hashable, Value | Unrelated] = {}
+    memory: _Memory = {}
     while relation.gaps and len(relation.assumed) < _MOST_REPAIRS:
-        best, most = None, _progress(relation)
-        for node, tile in _Candidates(relation).near(relation.gaps[0]):
-            # What a slice throws away does not matter, so the test is best made after it.
-            is_slice = best is not None and "slice" in node.kind and best.after.assumed[best.node].whole is tile.whole
-            if best and all(best.after.proved) and not is_slice:
-                continue
-            with suppress(Unrelated):
-                trial = Relation(relation.pairing, relation.assumed | {node: tile}, memory)
-                relation.terms.charge(len(trial.values) // 16)
-                progress = _progress(trial)
-                if best and is_slice and progress >= most - _SLACK:
-                    best = Repair(node, best.cause, relation, trial)
-                elif progress > most:
-                    best, most = Repair(node, node, relation, trial), progress
+        candidates, gap = _Candidates(relation), relation.gaps[0]
+        best = _best(relation, candidates.near(gap), memory) or _best(relation, candidates.beyond(gap), memory)
         if best is None:
             return
         yield best
         relation = best.after
+
+
+def _best(relation: Relation, candidates: list[tuple[FlowNode, Tile]], memory: _Memory) -> Repair | None:
+    best, most = None, _progress(relation)
+    for node, tile in candidates:
+        # What a slice throws away does not matter, so the test is best made after it.
+        is_slice = best is not None and "slice" in node.kind and best.after.assumed[best.node].whole is tile.whole
+        if best and all(best.after.proved) and not is_slice:
+            continue
+        with suppress(Unrelated):
+            trial = Relation(relation.pairing, relation.assumed | {node: tile}, memory)
+            relation.terms.charge(len(trial.values) // 16)
+            progress = _progress(trial)
+            if best and is_slice and progress >= most - _SLACK:
+                best = Repair(node, best.cause, relation, trial)
+            elif progress > most:
+                best, most = Repair(node, node, relation, trial), progress
+    return best
 
 
 def _progress(relation: Relation) -> int:
@@ -68,7 +75,7 @@ def _annotations(instruction: Instruction) -> Iterator[Instruction]:
 
 
 def _tiles(whole: FlowNode, shape: tuple[int, ...], grid: DeviceGrid) -> Iterator[Tile]:
-    """Its declared tiles in this shape, also where some of them have been gathered."""
+    """Its declared tiles in this shape, also where some of them have been gathered, with the padding of the last."""
     if len(shape) != len(whole.shape):
         return
     further = () if whole.path or whole.carry else map(declared_sharding, _annotations(whole.instruction))
@@ -78,10 +85,11 @@ def _tiles(whole: FlowNode, shape: tuple[int, ...], grid: DeviceGrid) -> Iterato
     ):
         sizes = list(zip(shape, split.shape, whole.shape, strict=True))
         if not split.summed and all(
-            own in (tile, size) or (own % tile == 0 == size % own) for own, tile, size in sizes
+            own in (tile, size) or (own % tile == 0 and (size % own == 0 or size < own < size + tile))
+            for own, tile, size in sizes
         ):
             starts = (
-                0 if own == size else x // own * own for x, (own, _, size) in zip(split.starts, sizes, strict=True)
+                0 if own >= size else x // own * own for x, (own, _, size) in zip(split.starts, sizes, strict=True)
             )
             yield Tile(whole, TileSplit(tuple(starts), shape, split.present))
 
@@ -153,6 +161,17 @@ class _Candidates:
         if len(found) > _MOST_TRIALS:
             found = found[: _MOST_TRIALS - 2] + found[-2:]
         return list(dict.fromkeys([*found, *last]))
+
+    def beyond(self, gap: Gap) -> list[tuple[FlowNode, Tile]]:
+        """Of the ops that the partitioner made of one, only the last may hold a declared tile."""
+        relation, name = self._relation, gap.node.instruction.op_name
+        made = {gap.node: None}
+        for node in relation.values if name else ():
+            if node.instruction.op_name == name and node.loop is gap.node.loop and made.keys() & node.operands:
+                made[node] = None
+        if made.keys() & relation.assumed:
+            return []
+        return [(node, tile) for node in list(made)[1:][-_MOST_TRIALS:] for tile in self._tiles_for(node)[:1]]
 
     def _tiles_for(self, node: FlowNode) -> list[Tile]:
         """Of the nodes of the original that this one could stand for."""

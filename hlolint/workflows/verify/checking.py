@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from hlolint.analysis.equivalence import VERIFY_LIMITS, Limits, check_program, has_partitioner_stages
+from hlolint.analysis.equivalence import VERIFY_LIMITS, Limits, Needs, check_program, has_partitioner_stages, mention
 from hlolint.api import Context, Finding
 from hlolint.dump import Program
 from hlolint.dump.files import DumpError
@@ -12,6 +12,7 @@ from hlolint.engine.linting import Progress
 from hlolint.engine.registry import load_rules
 from hlolint.engine.source_files import SourceFiles
 from hlolint.graph import device_grid
+from hlolint.hlo import Module
 from hlolint.report.verify_report import Check, Verification
 from hlolint.workflows.programs import map_programs
 
@@ -42,6 +43,14 @@ def verify(paths: Sequence[str], job: Job, progress: Progress | None = None) -> 
     return Verification(*map_programs(check, paths, show, largest_first=True))
 
 
+def _short_name(program: Program, module: Module) -> str:
+    """The part of its file's name that tells a stage from the others."""
+    name = program.stage_of(module).name
+    if name.kind != "pass":
+        return module.stage
+    return f"before_{name.before_pass}" if name.precedes_partitioner else f"after_{name.after_pass}"
+
+
 def _check(program: Program, job: Job, scripts: set[str], progress: Callable[[str], None]) -> Check:
     """`scripts` are the paths of the replay scripts that this run has written."""
     verdict = check_program(program, job.limits, is_thorough=True, progress=progress)
@@ -56,7 +65,7 @@ def _check(program: Program, job: Job, scripts: set[str], progress: Callable[[st
             script = save(program, verdict.difference, job.save_to, scripts)
             scripts.add(script)
     compiled = verdict.compiled or program.last
-    needs = verdict.needs or Limits(0, 0)
+    needs = verdict.needs or Needs()
     return Check(
         program.name,
         compiled.file,
@@ -75,7 +84,11 @@ def _check(program: Program, job: Job, scripts: set[str], progress: Callable[[st
         verdict.proved_between is not None,
         [module.stage for module in verdict.proved_between or ()],
         [instruction.name for instruction in verdict.sampled_ops],
+        verdict.proof_stop,
         program.first.instruction_count,
+        [mention(instruction) for instruction in verdict.sampled_ops],
+        {own.stage: _short_name(program, own) for own in (*(verdict.proved_between or ()), compiled)},
+        is_need_known=needs.is_enough,
         lacks_stages=not has_partitioner_stages(program) and device_grid(program.first).partitions > 1,
         is_unsaved=bool(job.save_to and verdict.witness),
     )

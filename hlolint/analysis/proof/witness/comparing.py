@@ -1,6 +1,7 @@
 """Compares a node of the compiled stage with its tile of the original, at sampled elements."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -20,8 +21,7 @@ from hlolint.interpret.errors import CannotRun, OverBudget
 from hlolint.interpret.values import Array, float_limits, is_float
 
 _GROWTH, _MOST_SAMPLES = 8, 8192
-_MOST_WORK = 10**9
-"""On the samples of one node. More of them would add little."""
+_LEAST_SAMPLES = 2
 ENOUGH = 16
 """With fewer elements of a node that has more, agreement says too little."""
 _MOST_CONFIRMED = 8
@@ -40,6 +40,23 @@ class _Batch(NamedTuple):
     def times(self, factor: int) -> "_Batch":
         return _Batch(min(self.elements * factor, _MOST_SAMPLES), min(self.devices * factor, _MOST_SAMPLES // 16))
 
+    def divided(self, factor: int) -> "_Batch":
+        return _Batch(max(self.elements // factor, _LEAST_SAMPLES), max(self.devices // factor, 2))
+
+
+class TooDeep(OverBudget):
+    """Already in the original, an element rests on too many others. So no other compiled stage would do better."""
+
+
+class _Values(NamedTuple):
+    """Of one batch of samples."""
+
+    size: _Batch
+    keys: Array
+    expected: Array
+    actual: Array
+    cost: int
+
 
 class Mismatch(NamedTuple):
     draws: Draws
@@ -54,7 +71,8 @@ class Mismatch(NamedTuple):
 class SampleResult(NamedTuple):
     compared: int
     mismatch: Mismatch | None = None
-    obstacle: CannotRun | None = None
+    obstacle: type[CannotRun] | None = None
+    """Not the exception itself, whose traceback would keep all arrays of the evaluation alive."""
 
 
 def are_far_apart(expected: Array, actual: Array, element_type: str, spread: Array | float = 0.0) -> Array:
@@ -100,30 +118,53 @@ class TileComparison(NamedTuple):
     def expected(self, original: Elements, keys: Array) -> Array:
         return original.at(self.tile.whole, self.in_whole(keys))
 
-    def run(self, trials: Sequence[Draws], work: int, doubtful: Sequence[Box] = (), count: int = 2) -> SampleResult:
+    def run(
+        self, trials: Sequence[Draws], work: int, doubtful: Sequence[Box] = (), count: int = _LEAST_SAMPLES
+    ) -> SampleResult:
         """Spends about `work` on samples, most of which lie in the `doubtful` boxes. It starts with `count` of them."""
-        meter, compared = self.allowance.meter, 0
-        end, size = meter.spent + min(work, _MOST_WORK), _Batch(count, 2)
-        least = len(trials) if len(trials) > 4 else 1  # a single index has only one value in each trial
+        meter, compared, size = self.allowance.meter, 0, _Batch(count, 2)
+        end = meter.spent + work
+        # A single index has only one value in each trial, so all trials are made, if need be with fewer samples.
+        last_end = end + meter.portion if len(trials) > 4 else end
         try:
             for number, draws in enumerate(trials):
-                generator, is_growing = np.random.default_rng([draws.seed, draws.round, draws.is_beyond]), True
-                while is_growing and (number < least or meter.spent < end):
-                    start = meter.spent
-                    expected, mismatch = self._compare(draws, self._sampled(generator, size, draws, doubtful))
-                    compared += int(np.isfinite(expected).sum())
-                    if mismatch:
+                if number and meter.spent >= last_end:
+                    break
+                generator = np.random.default_rng([draws.seed, draws.round, draws.is_beyond])
+                while True:
+                    batch = self._largest(draws, partial(self._sampled, generator, draws, doubtful), size, work)
+                    compared += int(np.isfinite(batch.expected).sum())
+                    if mismatch := self._mismatch(draws, batch):
                         return SampleResult(compared, mismatch)
-                    room = (end - meter.spent) // (len(trials) - number) // max(meter.spent - start, 1)
-                    larger = size if number or room < 2 else size.times(min(room, _GROWTH))
-                    size, is_growing = larger, larger != size
+                    cost = max(batch.cost, 1) * (len(trials) - number)
+                    room, may_grow = (end - meter.spent) // cost, number == 0 and batch.size == size
+                    size = batch.size.times(min(room, _GROWTH)) if may_grow and room > 1 else batch.size
+                    if size == batch.size:
+                        break
+                size = size.divided(max(cost // max(last_end - meter.spent, work // 2, 1), 1))
         except OverBudget as error:
-            return SampleResult(compared, obstacle=error)
-        except CannotRun as error:
-            return SampleResult(0, obstacle=error)
+            return SampleResult(compared, obstacle=type(error))
+        except CannotRun:
+            return SampleResult(0, obstacle=CannotRun)
         return SampleResult(compared)
 
-    def _sampled(self, generator: np.random.Generator, size: _Batch, draws: Draws, doubtful: Sequence[Box]) -> Array:
+    def _largest(self, draws: Draws, sampled: Callable[[_Batch], Array], size: _Batch, work: int) -> _Values:
+        """Takes fewer samples until they fit. What an element costs shows only as it is computed."""
+        meter = self.allowance.meter
+        while True:
+            keys, start, is_least = sampled(size), meter.spent, size.elements <= _LEAST_SAMPLES
+            expected = None
+            try:
+                with meter.limited(meter.left if is_least else max(work, meter.portion // 4)):
+                    expected = self.expected(self.elements(draws, True), keys)
+                    actual = self.elements(draws, False).values(self.node, keys)
+                return _Values(size, keys, expected, actual, meter.spent - start)
+            except OverBudget as error:
+                if is_least:
+                    raise (TooDeep if expected is None else OverBudget)(error.reason) from None
+                size = size.divided(_GROWTH)
+
+    def _sampled(self, generator: np.random.Generator, draws: Draws, doubtful: Sequence[Box], size: _Batch) -> Array:
         boxes, hot = [*doubtful[:_MOST_CONFIRMED], whole(self.node.shape)], _hot_positions(draws)
         share = size._replace(elements=max(size.elements // len(boxes), 1))
         distinct = np.unique(np.concatenate([self._in_box(generator, share, hot, box) for box in boxes]))
@@ -144,20 +185,21 @@ class TileComparison(NamedTuple):
             index.append(first + at % length)
         return Points(devices, index).keys(self.node.shape)
 
-    def _compare(self, draws: Draws, keys: Array) -> tuple[Array, Mismatch | None]:
-        expected = self.expected(self.elements(draws, True), keys)
-        actual = self.elements(draws, False).values(self.node, keys)
+    def _mismatch(self, draws: Draws, batch: _Values) -> Mismatch | None:
+        _, keys, expected, actual, cost = batch
         wrong = np.flatnonzero(are_far_apart(expected, actual, self.node.type)) if keys.size else keys
         if not wrong.size:
-            return expected, None
+            return None
         with np.errstate(all="ignore"):
             gaps = np.abs(expected[wrong] * 1.0 - actual[wrong] * 1.0) / (np.abs(expected[wrong] * 1.0) + 1e-30)
-        wrong = np.sort(wrong[np.argsort(-np.minimum(gaps, 1), kind="stable")[:_MOST_CONFIRMED]])
         meter = self.allowance.meter
+        # Each element is computed ten more times.
+        most = min(max(len(keys) * meter.portion // (20 * cost), _LEAST_SAMPLES), _MOST_CONFIRMED)
+        wrong = np.sort(wrong[np.argsort(-np.minimum(gaps, 1), kind="stable")[:most]])
         budget, spent = meter.budget, meter.spent
         meter.budget = spent + 16 * budget  # few programs get this far, so confirming is extra work
         try:
-            return expected, self._confirmed(draws, keys[wrong], expected[wrong], actual[wrong])
+            return self._confirmed(draws, keys[wrong], expected[wrong], actual[wrong])
         finally:
             meter.budget, meter.spent = budget, spent + (meter.spent - spent) // 4
 

@@ -26,8 +26,10 @@ def columns(keys: Array, shape: Sequence[int]) -> tuple[Array, list[Array]]:
     return points_of(keys[:, None], shape)
 
 
-def all_indices(elements: Elements, rows: int, sizes: Sequence[int]) -> list[Array]:
-    elements.reserve(rows * prod(sizes))
+def all_indices(elements: Elements, rows: int, sizes: Sequence[int], *, in_windows: bool = False) -> list[Array]:
+    """With `in_windows`, the rule keeps an index of its own for each of them in each row."""
+    elements.reserve(prod(sizes), len(sizes))
+    elements.reserve(max(rows - 1, 0) * prod(sizes), len(sizes) + 1 if in_windows else 0)
     return points_of(np.arange(prod(sizes))[None], sizes)[1]
 
 
@@ -123,7 +125,7 @@ def _in_windows(
 def _reduce_window(elements: Elements, site: Site, keys: Array) -> Steps:
     node, count, windows = site.node, len(site.node.operands) // 2, site.node.instruction.window
     devices, index = columns(keys, node.shape)
-    taps = all_indices(elements, len(keys), [window.size for window in windows])
+    taps = all_indices(elements, len(keys), [window.size for window in windows], in_windows=True)
     source, exists = _in_windows(windows, node.operands[0].shape, index, taps)
     exists = np.broadcast_to(exists, np.broadcast_shapes(exists.shape, devices.shape))
     arrays = [need(operand, devices, source, exists) for operand in node.operands[:count]]
@@ -145,14 +147,16 @@ def _select_and_scatter(elements: Elements, site: Site, keys: Array) -> Steps:
     devices, index = columns(keys, node.shape)
     holds, positions = np.ones((len(keys), prod(sizes)), bool), []
     for window, count, at, tap in zip(
-        windows, source.shape, index, all_indices(elements, len(keys), sizes), strict=True
+        windows, source.shape, index, all_indices(elements, len(keys), sizes, in_windows=True), strict=True
     ):
         position, exists = unpadded(at - tap, count, -window.low, window.stride)
         positions.append(position)
         holds &= exists
     rows, own_taps = np.nonzero(holds)
     positions = [position[holds][:, None] for position in positions]
-    rivals, exist = _in_windows(windows, operand.shape, positions, all_indices(elements, len(rows), sizes))
+    rivals, exist = _in_windows(
+        windows, operand.shape, positions, all_indices(elements, len(rows), sizes, in_windows=True)
+    )
     found, gifts, starts = yield [
         need(operand, devices[rows], rivals, exist),
         need(source, devices[rows], positions),
@@ -199,7 +203,7 @@ def _convolution(elements: Elements, site: Site, keys: Array) -> Steps:
     spatial, inputs = "0123456789"[: len(windows)], kernel.shape[kernel_order.index("i")]
     devices, index = columns(keys, node.shape)
     at, sizes = dict(zip(result_order, index, strict=True)), dict(zip(result_order, node.shape, strict=True))
-    feature, *taps = all_indices(elements, len(keys), [inputs, *(window.size for window in windows)])
+    feature, *taps = all_indices(elements, len(keys), [inputs, *(window.size for window in windows)], in_windows=True)
     extents = [image.shape[image_order.index(label)] for label in spatial]
     source, exists = _in_windows(windows, extents, [at[label] for label in spatial], taps)
     exists = np.broadcast_to(exists, (len(keys), feature.size))

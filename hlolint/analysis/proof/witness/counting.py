@@ -22,6 +22,7 @@ class Miscount(NamedTuple):
     actual: int
     terms: int
     """Of the original's sum."""
+    is_look_up: bool
 
 
 def _summands(value: Value | None, reducer: Reducer) -> list[Part]:
@@ -84,11 +85,11 @@ def _miscounts(terms: Terms, actual: Value | None, expected: Value) -> Iterator[
     wanted, held = _summands(expected, tag.reducer), _summands(actual, tag.reducer)
     if not held or len({part.view.term for part in (*wanted, *held)}) > 1:
         return
-    devices = terms.grid.devices
+    devices, is_look_up = terms.grid.devices, terms.makers[wanted[0].view.term.number].kind == "gather"
     rights, owns = (
         ranges_by_device([(view.offset, hidden) for view, hidden in parts], devices) for parts in (wanted, held)
     )
     first_miscount = cache(partial(_first_miscount, terms))  # the members of a group hold the same terms
     for device in reversed(range(devices)):
         if found := first_miscount(tuple(rights[device]), tuple(sorted(owns[device]))):
-            yield Miscount(device, *found, prod(size for size, _ in tag.hidden))
+            yield Miscount(device, *found, prod(size for size, _ in tag.hidden), is_look_up)

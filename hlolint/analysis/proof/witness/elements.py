@@ -6,7 +6,8 @@ It first goes backwards and collects which elements of each node are needed, and
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -26,7 +27,11 @@ from hlolint.interpret.values import Array, held_dtype, is_float
 _NODE_WORK = 60_000
 _ELEMENT_WORK = 20
 _SORTING_WORK = 50
-_ELEMENT_BYTES = 32
+_NUMBER_BYTES = 8
+_SCRATCH = 8
+"""Numbers for each element, while it is listed, sorted or computed."""
+_CHUNK = 1 << 15
+"""Given values are made in lists of this length, whose temporaries fit into a cache."""
 _MOST_TRIPS = 2000
 
 Trips = tuple[int, ...]
@@ -108,17 +113,30 @@ class Elements:
         self.grid = grid
         self.machine = Evaluator(module, grid, allowance.meter, arithmetic)
         self._given = given
-        self._memory = allowance.memory
-        self._held = 0
+        self._space = allowance.space
         self._scalars: dict[Site, Array] = {}
         """On all devices."""
         self._trip_counts: dict[Site, int] = {}
 
-    def reserve(self, count: int) -> None:
-        """To be called before so many elements are listed."""
-        if count * _ELEMENT_BYTES > self._memory - self._held:
-            raise OverBudget("one element depends on more elements than fit into memory")
+    def reserve(self, count: int, kept: int = 0) -> None:
+        """To be called before so many elements are listed. The rule keeps `kept` numbers for each while it waits."""
+        self._hold(count * kept, count * _SCRATCH)
         self.machine.meter.charge(count * _ELEMENT_WORK)
+
+    def _hold(self, numbers: int, scratch: int = 0) -> None:
+        """Until the evaluation ends."""
+        self._space.held += numbers * _NUMBER_BYTES
+        if self._space.held + scratch * _NUMBER_BYTES > self._space.limit:
+            raise OverBudget("one element depends on more elements than fit into memory")
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """What is reserved within it is free again afterwards."""
+        held = self._space.held
+        try:
+            yield
+        finally:
+            self._space.held = held
 
     def at(self, node: FlowNode, points: Points, trips: Trips = ()) -> Array:
         return self.values(node, np.asarray(points.keys(node.shape)), trips)
@@ -128,14 +146,11 @@ class Elements:
         return self.values(node, np.arange(self.grid.devices), trips)
 
     def values(self, node: FlowNode, keys: Array, trips: Trips = ()) -> Array:
-        held = self._held
         try:
-            with np.errstate(all="ignore"):
+            with self.briefly(), np.errstate(all="ignore"):
                 return self._evaluate(_site(node, trips), keys)
         except (*MALFORMED, RecursionError) as error:
             raise CannotRun("hlolint does not know the form of one of its ops") from error
-        finally:
-            self._held = held
 
     def _evaluate(self, last: Site, last_keys: Array) -> Array:
         wanted: dict[Site, list[Array]] = {last: [last_keys]}
@@ -145,7 +160,10 @@ class Elements:
             site = heapq.heappop(queue)[1]
             keys, places = self._united(site.node, wanted[site])
             steps, tickets = self._steps(site, keys), []
-            for node, own, trips in next(steps):
+            requests = next(steps)
+            if listed := sum(request.keys.size for request in requests if request.keys is not keys):
+                self._hold(listed + len(keys) * (len(site.node.shape) + 1))  # the rule has taken its keys apart
+            for node, own, trips in requests:
                 source = _site(node, site.trips if trips is None else trips)
                 if source not in wanted:
                     wanted[source] = []
@@ -154,7 +172,8 @@ class Elements:
                 wanted[source].append(own)
             started.append((site, steps, tickets, places))
         answers: dict[tuple[Site, int], Array] = {}
-        for site, steps, tickets, places in reversed(started):
+        while started:
+            site, steps, tickets, places = started.pop()
             try:
                 steps.send([answers.pop(ticket) for ticket in tickets])
             except StopIteration as end:
@@ -168,16 +187,18 @@ class Elements:
             raise CannotRun("its arrays have more elements than can be numbered")
         lists = [keys.reshape(-1) for keys in asked]
         are_same = all(own is lists[0] or np.array_equal(own, lists[0]) for own in lists[1:])
-        keys = (lists[0] if are_same else np.concatenate(lists)).astype(np.int64, copy=False)
         self.machine.meter.charge(_NODE_WORK)
-        self.reserve(len(keys))
-        self._held += len(keys) * _ELEMENT_BYTES
+        count = len(lists[0]) if are_same else sum(map(len, lists))
+        self._hold(count, count * (_SCRATCH + len(node.shape)))  # its values
+        self.reserve(count)
+        keys = (lists[0] if are_same else np.concatenate(lists)).astype(np.int64, copy=False)
         if are_same and (keys[1:] > keys[:-1]).all():
             return keys, [slice(None)] * len(lists)
         if are_same and len(keys) and keys.min() == keys.max():  # a scalar, as under a broadcast
             return keys[:1], [np.zeros(len(keys), np.int8)] * len(lists)
         self.machine.meter.charge(len(keys) * _SORTING_WORK)
         keys, inverse = np.unique(keys, return_inverse=True)
+        self._hold(len(keys) + len(inverse) * (len(lists) if are_same else 1))
         if are_same:
             return keys, [inverse] * len(lists)
         return keys, list(np.split(inverse, np.cumsum([len(own) for own in lists])[:-1]))
@@ -187,7 +208,7 @@ class Elements:
         if not keys.size:
             known: Array | None = np.zeros(0, held_dtype(node.type))
         else:
-            known = self._scalars[site][keys] if site in self._scalars else self._given(node, keys)
+            known = self._scalars[site][keys] if site in self._scalars else self._given_values(node, keys)
         if known is not None:
             yield []
             return known.astype(held_dtype(node.type), copy=False)
@@ -203,6 +224,13 @@ class Elements:
         if len(keys) == prod(node.shape) * self.grid.devices == self.grid.devices:
             self._scalars[site] = result
         return result
+
+    def _given_values(self, node: FlowNode, keys: Array) -> Array | None:
+        first = self._given(node, keys[:_CHUNK])
+        if first is None or len(keys) <= _CHUNK:
+            return first
+        rest = (self._given(node, keys[start : start + _CHUNK]) for start in range(_CHUNK, len(keys), _CHUNK))
+        return np.concatenate([first, *(values for values in rest if values is not None)])
 
     def trips_of(self, loop: FlowLoop, outer: Trips) -> int:
         site = Site(loop.node, outer)

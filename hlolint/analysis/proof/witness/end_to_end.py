@@ -11,7 +11,7 @@ from hlolint.analysis.proof.domain.splits import TileSplit
 from hlolint.analysis.proof.evidence import Allowance, Sampling, Witness
 from hlolint.analysis.proof.flow import ArrayFlow, FlowNode, sources
 from hlolint.analysis.proof.relating import Tile
-from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison
+from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison, TooDeep
 from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
 from hlolint.analysis.proof.witness.elements import Elements, Given, Points, points_of
 from hlolint.analysis.proof.witness.moving import as_array
@@ -20,6 +20,9 @@ from hlolint.hlo import Module
 from hlolint.interpret.errors import CannotRun, unsupported
 from hlolint.interpret.tiles import PADDING
 from hlolint.interpret.values import Array
+
+_PORTIONS = 8
+"""For all outputs together."""
 
 
 def _ends(flow: ArrayFlow) -> list[tuple[int, ...]]:
@@ -64,27 +67,29 @@ class EndToEnd:
         return given
 
     def sample(self, outputs: Sequence[int], allowance: Allowance) -> Sampling:
-        """Raises `CannotRun` if no output could be sampled."""
         bounds, meter = index_bounds(self.original), allowance.meter
-        counts, obstacle = [], None
+        counts: dict[int, int] = {}
+        blocked: list[int] = []
+        end = min(meter.budget, meter.spent + _PORTIONS * meter.portion)
         for done, output in enumerate(outputs):
             tile = Tile(self.original.outputs[output], self.outputs[output])
             comparison = TileComparison(self.compiled.outputs[output], tile, self.grid, self._given, allowance)
             behind = list(walk([tile.whole], sources))
             free = [node for node in behind if node.kind == "input"]
             has_scatter = any(node.kind == "scatter" for node in behind)
-            work = (meter.budget - meter.spent) // (2 * (len(outputs) - done))
+            work = min(max(end - meter.spent, 0) // (2 * (len(outputs) - done)), meter.portion)
             count = next((n for n in (256, 64, 16) if is_shallow(self.original, output, min(work, 10**9), n)), 2)
             outcome = comparison.run(
                 trials(bounds, free, has_scatter, self.grid.partitions, allowance.seed), work, count=count
             )
             if outcome.mismatch:
                 return Sampling(self._witness(comparison, outcome.mismatch, output, free))
-            counts.append(outcome.compared if outcome.compared >= min(ENOUGH, prod(tile.whole.shape)) else 0)
-            obstacle = obstacle or outcome.obstacle
-        if obstacle and not all(counts):
-            raise obstacle
-        return Sampling(compared=sum(counts) if all(counts) else 0)
+            is_enough = outcome.compared >= min(ENOUGH, prod(tile.whole.shape))
+            counts[output] = outcome.compared if is_enough else 0
+            if outcome.obstacle not in (None, TooDeep) and not is_enough:
+                blocked.append(output)
+        is_complete = all(count or output in blocked for output, count in counts.items())
+        return Sampling(compared=sum(counts.values()), is_complete=is_complete, unsampled=tuple(blocked))
 
     def _witness(self, comparison: TileComparison, mismatch: Mismatch, output: int, free: list[FlowNode]) -> Witness:
         draws, machine, key = mismatch.draws, mismatch.original.machine, mismatch.keys[:1]

@@ -11,6 +11,8 @@ from hlolint.interpret.errors import CannotRun
 from hlolint.interpret.ops.indexing import accumulate
 from hlolint.interpret.values import Array
 
+_SIEVE = 1_000_003
+
 
 def _component(elements: Elements, site: Site, devices: Array, batch: Index, number: int) -> Array:
     """One entry of these index vectors."""
@@ -41,19 +43,23 @@ def _gather(elements: Elements, site: Site, keys: Array) -> Steps:
     return values
 
 
-def _pairs(wanted: Array, offered: Array) -> tuple[Array, Array]:
-    """The positions of all pairs of equal numbers."""
-    order = np.argsort(offered, kind="stable")
+def _pairs(elements: Elements, wanted: Array, offered: Array) -> tuple[Array, Array]:
+    """The positions of all pairs of equal numbers. Far more are offered than wanted, so they are sifted first."""
+    order = np.flatnonzero(np.isin(offered % _SIEVE, wanted % _SIEVE, kind="table"))
+    order = order[np.argsort(offered[order], kind="stable")]
     first, last = (np.searchsorted(offered[order], wanted, side) for side in ("left", "right"))
+    elements.reserve(int((last - first).sum()))
     rows = np.repeat(np.arange(len(wanted)), last - first)
     return rows, order[np.arange(len(rows)) - np.repeat(np.cumsum(last - first) - last, last - first)]
 
 
-@element_rule("scatter")
-def _scatter(elements: Elements, site: Site, keys: Array) -> Steps:
-    """Reads all index vectors that share a device and a batch with a wanted element, to find those that hit it."""
-    node, instruction, count = site.node, site.node.instruction, len(site.node.operands) // 2
-    dimensions, labels, updates = indexed_dimensions(instruction), index_labels(instruction), node.operands[count + 1 :]
+def _hits(elements: Elements, site: Site, keys: Array) -> tuple[Array, list[Array]]:
+    """For each update that hits a wanted element: which that is, and the update's index.
+
+    It reads all index vectors that share a device and a batch with a wanted element.
+    """
+    node, instruction = site.node, site.node.instruction
+    dimensions, labels, shape = indexed_dimensions(instruction), index_labels(instruction), node.operands[-1].shape
     devices, index = points_of(keys, node.shape)
     paired = {own.batch: axis for axis, own in enumerate(dimensions) if own.batch is not None}
     paired_sizes = [node.shape[axis] for axis in paired.values()]
@@ -61,8 +67,8 @@ def _scatter(elements: Elements, site: Site, keys: Array) -> Steps:
         Points(devices, [index[a] for a in paired.values()]).keys(paired_sizes), return_inverse=True
     )
     free = [position for position in range(len(labels)) if position not in paired]
-    free_sizes = [updates[0].shape[labels[position]] for position in free]
-    elements.reserve(len(batches) * prod(free_sizes))
+    free_sizes = [shape[labels[position]] for position in free]
+    elements.reserve(len(batches) * prod(free_sizes), len(labels) + len(dimensions) + 3)
     owner, free_index = points_of(np.arange(len(batches) * prod(free_sizes)), free_sizes)
     vector_devices, paired_index = points_of(batches[owner], paired_sizes)
     at = dict(zip((*paired, *free), (*paired_index, *free_index), strict=True))
@@ -84,8 +90,7 @@ def _scatter(elements: Elements, site: Site, keys: Array) -> Steps:
     offered = np.where(fits, offered, -1)
     if instruction.flag("indices_are_sorted") and (np.diff(offered[fits]) < 0).any():
         raise CannotRun("no trial input keeps the program's promise of sorted or unique indices")
-    elements.reserve(int(np.bincount(np.unique(offered, return_inverse=True)[1]).max(initial=0)) * min(len(keys), 64))
-    rows, hits = _pairs(wanted, offered)
+    rows, hits = _pairs(elements, wanted, offered)
     for axis, own in enumerate(dimensions):
         if own.batch is None and own.size > 1:
             offset = index[axis][rows] - starts[axis][hits]
@@ -97,11 +102,19 @@ def _scatter(elements: Elements, site: Site, keys: Array) -> Steps:
     source |= {
         own.window: index[a][rows] - starts[a][hits] for a, own in enumerate(dimensions) if own.window is not None
     }
-    in_updates = [source[axis] for axis in range(len(updates[0].shape))]
+    return rows, [source[axis] for axis in range(len(shape))]
+
+
+@element_rule("scatter")
+def _scatter(elements: Elements, site: Site, keys: Array) -> Steps:
+    node, count = site.node, len(site.node.operands) // 2
+    with elements.briefly():
+        rows, in_updates = _hits(elements, site, keys)
+    elements.reserve(len(rows), len(in_updates) + 1)
     values = yield [
         *(Request(own, keys) for own in node.operands[:count]),
-        *(need(u, devices[rows], in_updates) for u in updates),
+        *(need(updates, keys[rows] // prod(node.shape), in_updates) for updates in node.operands[count + 1 :]),
     ]
     targets = [own.copy() for own in values[:count]]
-    accumulate(elements.machine, instruction.callees[0], targets, rows, values[count:])
+    accumulate(elements.machine, node.instruction.callees[0], targets, rows, values[count:])
     return targets[node.part]

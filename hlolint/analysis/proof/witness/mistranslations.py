@@ -3,6 +3,7 @@
 from contextlib import suppress
 from itertools import chain, islice
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from hlolint.analysis.proof.witness.counting import Miscount, miscounts
 from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
 from hlolint.analysis.proof.witness.elements import Elements, points_of
 from hlolint.analysis.proof.witness.free_values import FreeValues
-from hlolint.analysis.proof.witness.reach import Reach, Worlds
-from hlolint.interpret.errors import OverBudget
+from hlolint.analysis.proof.witness.reach import Reach, Ways, Worlds
+from hlolint.interpret.errors import CannotRun, OverBudget
 from hlolint.interpret.values import Array
 
 _LONGEST_COMPUTED_SUM = 1 << 15
@@ -28,9 +29,19 @@ _MOST_COUNTS = 512
 _WORK_FOR_A_RETRY = 30_000_000
 
 
+class _Outcome(NamedTuple):
+    witness: Witness | None = None
+    agreed: int = 0
+    """How many elements did, if they are enough."""
+    is_final: bool = True
+    """False if it may come out otherwise once more is proved."""
+    needs_a_way: bool = False
+    """Whether an element is wrong, which only matters if the node leads to an output."""
+
+
 def sample_repairs(failed: Relation, allowance: Allowance) -> Sampling:
     made: list[Repair] = []
-    agreed: dict[FlowNode, int] = {}
+    outcomes: dict[FlowNode, _Outcome] = {}
     proved = sum(failed.proved)
     with suppress(OverBudget):
         for latest in repairs(failed):
@@ -38,23 +49,36 @@ def sample_repairs(failed: Relation, allowance: Allowance) -> Sampling:
             if sum(latest.after.proved) <= proved:
                 continue
             proved = sum(latest.after.proved)
-            for repair in (repair for repair in made if repair.node not in agreed):
-                doubted = [own.node for own in made if own.node not in agreed]
-                found = _Test(latest.after, repair, doubted, allowance).run()
-                if found.witness:
-                    return found
-                if found.compared:
-                    agreed[repair.node] = found.compared
-    if proved < len(failed.proved) or len(agreed) < len(made):
+            if witness := _test_all(made, outcomes, allowance):
+                return Sampling(witness)
+    if proved < len(failed.proved) or len(outcomes) < len(made) or not all(own.agreed for own in outcomes.values()):
         return Sampling()
-    return Sampling(compared=sum(agreed.values()), assumed=tuple(node.instruction for node in agreed))
+    compared = sum(own.agreed for own in outcomes.values())
+    return Sampling(compared=compared, is_complete=True, assumed=tuple(node.instruction for node in outcomes))
+
+
+def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance: Allowance) -> Witness | None:
+    """Tests those whose outcome is still open, and notes it."""
+    ways, meter = Ways(made[-1].after), allowance.meter
+    for repair in made:
+        earlier = outcomes.get(repair.node)
+        if earlier and (earlier.is_final or (earlier.needs_a_way and repair.node not in ways.leading_out)):
+            continue
+        doubted = [own.node for own in made if own.node not in outcomes or not outcomes[own.node].agreed]
+        # The first nodes get the most, so that many of them do not take long.
+        work = min(meter.left // 4, max(meter.portion - meter.spent // 4, meter.portion // 4))
+        outcomes[repair.node] = outcome = _Test(ways, repair, doubted, allowance).run(work)
+        if outcome.witness:
+            return outcome.witness
+    return None
 
 
 class _Test:
     """Of one of the assumptions of a proof."""
 
-    def __init__(self, relation: Relation, repair: Repair, doubted: list[FlowNode], allowance: Allowance) -> None:
+    def __init__(self, ways: Ways, repair: Repair, doubted: list[FlowNode], allowance: Allowance) -> None:
         node, self._cause, earlier, _ = repair
+        self._ways, relation = ways, ways.relation
         self._relation, self._node, self._tile, self._seed = relation, node, relation.assumed[node], allowance.seed
         self._actual, self._expected = earlier.values.get(node), relation.pairing.value_of(self._tile)
         self._is_on_firm_ground = set(earlier.assumed).isdisjoint(doubted)
@@ -69,21 +93,26 @@ class _Test:
             allowance.seed,
         )
 
-    def run(self) -> Sampling:
+    def run(self, work: int) -> _Outcome:
         counts = list(islice(miscounts(self._relation.terms, self._actual, self._expected), _MOST_COUNTS))
         if counts and counts[0].terms > _LONGEST_COMPUTED_SUM and self._is_on_firm_ground:
-            return Sampling(self._counted(counts))
-        meter = self._comparison.allowance.meter
+            return _Outcome(self._counted(counts), is_final=False, needs_a_way=True)
         doubtful = self._doubtful(counts)
-        outcome = self._comparison.run(self._trials, (meter.budget - meter.spent) // 4, doubtful)
-        if outcome.mismatch is None:
-            is_enough = outcome.compared >= min(ENOUGH, prod(self._node.shape))
-            return Sampling(compared=outcome.compared if is_enough and not counts and self._can_agree else 0)
-        # A wrong element may be masked by `relu`, or lost in the root of a negative sum. Other trials find others.
-        later = self._trials[self._trials.index(outcome.mismatch.draws) + 1 :]
+        result = self._comparison.run(self._trials, work, doubtful)
+        if result.mismatch:
+            return _Outcome(self._reaching(result.mismatch, doubtful), is_final=False, needs_a_way=True)
+        if result.compared >= min(ENOUGH, prod(self._node.shape)) and not counts and self._can_agree:
+            return _Outcome(agreed=result.compared)
+        return _Outcome(is_final=result.obstacle is not CannotRun and (self._is_on_firm_ground or not counts))
+
+    def _reaching(self, first: Mismatch, doubtful: list[Box]) -> Witness | None:
+        """A wrong element may be masked by `relu`, or lost in the root of a negative sum. Other trials find others."""
+        later, meter = self._trials[self._trials.index(first.draws) + 1 :], self._comparison.allowance.meter
         others = (self._comparison.run([draws], _WORK_FOR_A_RETRY, doubtful, ENOUGH).mismatch for draws in later)
-        mismatches = filter(None, chain([outcome.mismatch], others))
-        return Sampling(next(filter(None, map(self._computed, mismatches)), None))
+        if self._node in self._ways.leading_out:
+            with suppress(OverBudget), meter.limited(meter.portion):
+                return next(filter(None, map(self._computed, filter(None, chain([first], others)))), None)
+        return None
 
     @property
     def _can_agree(self) -> bool:
@@ -108,18 +137,18 @@ class _Test:
 
     def _counted(self, counts: list[Miscount]) -> Witness | None:
         """If the sum is sliced next, only a few devices keep its first element."""
-        reach = Reach(self._relation, Worlds(lambda: self._comparison.elements(self._trials[0], False), None, False))
+        reach = Reach(self._ways, Worlds(lambda: self._comparison.elements(self._trials[0], False), None, False))
         at = (0,) * len(self._node.shape)
         for count in counts:
             if (output := reach.output_from(self._node, count.device, at)) is not None:
                 found = self._witness(output, count.device, at, count.expected, count.actual)
-                return found._replace(rests_on="one-term")
+                return found._replace(rests_on="one-term", is_look_up=counts[0].is_look_up)
         return None
 
     def _computed(self, mismatch: Mismatch) -> Witness | None:
         draws, machine = mismatch.draws, mismatch.original.machine
         reach = Reach(
-            self._relation,
+            self._ways,
             Worlds(lambda: self._comparison.elements(draws, False), lambda: self._repaired(draws), draws.is_beyond),
         )
         for key, expected, actual in islice(zip(*mismatch[1:4], strict=True), 4):

@@ -6,6 +6,7 @@ as that is cheap, each op on the way is computed twice: as it is, and as it woul
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from math import prod
 from random import Random
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from hlolint.analysis.proof.relating import Relation
 from hlolint.analysis.proof.witness.comparing import are_far_apart
 from hlolint.analysis.proof.witness.elements import Elements, Points
 from hlolint.analysis.proof.witness.successors import ElementRead, successors
-from hlolint.graph import reducer_of, trip_count
+from hlolint.graph import reducer_of, trip_count, walk
 from hlolint.interpret.errors import CannotRun
 from hlolint.interpret.values import Array
 
@@ -59,13 +60,13 @@ def _is_sum_of_one(node: FlowNode) -> bool:
     return is_sum and prod(node.shape) == prod(node.operands[0].shape)
 
 
-class Reach:
-    """`relation` is the proof with the repairs. The way may lead only through what it has related."""
+class Ways:
+    """Which nodes lead to a proved output, through what `relation`, the proof with the repairs, has related."""
 
-    def __init__(self, relation: Relation, worlds: Worlds) -> None:
-        self._relation, self._worlds, self._random = relation, worlds, Random(0)
-        flow = relation.pairing.flow
-        self._outputs = {node: number for number, node in enumerate(flow.outputs) if relation.proved[number]}
+    def __init__(self, relation: Relation) -> None:
+        self.relation, flow = relation, relation.pairing.flow
+        relation.terms.charge(len(relation.values) // 16)
+        self.outputs = {node: number for number, node in enumerate(flow.outputs) if relation.proved[number]}
         self._users: dict[FlowNode, list[tuple[FlowNode, int | None]]] = {}
         """With None, an op that is not looked into: a loop's state, or a loop of the partitioner's."""
         for node in flow.all_nodes():
@@ -78,6 +79,26 @@ class Reach:
                     )
                 elif not unrolled:
                     self._users.setdefault(operand, []).append((node, None if carry else number))
+        operands: dict[FlowNode, list[FlowNode]] = {}
+        for node, uses in self._users.items():
+            for user, _ in uses:
+                if self._is_passable(user):
+                    operands.setdefault(user, []).append(node)
+        self.leading_out = set(walk(self.outputs, lambda node: operands.get(node, ())))
+
+    def _is_passable(self, node: FlowNode) -> bool:
+        return node not in self.relation.assumed and self.relation.values.get(node) is not None
+
+    def uses(self, node: FlowNode) -> list[tuple[FlowNode, int | None]]:
+        """The last user comes first, since it is the one nearest to the outputs."""
+        uses = (use for use in self._users.get(node, ()) if use[0] in self.leading_out and self._is_passable(use[0]))
+        return sorted(uses, key=lambda use: (use[0].kind == "carry", -use[0].number))
+
+
+class Reach:
+    def __init__(self, ways: Ways, worlds: Worlds) -> None:
+        self._ways, self._relation, self._outputs = ways, ways.relation, ways.outputs
+        self._worlds, self._random = worlds, Random(0)
 
     def output_from(self, node: FlowNode, device: int, at: tuple[int, ...]) -> int | None:
         if any(trip_count(loop.node.instruction) == 0 for loop in node.loops):
@@ -109,12 +130,7 @@ class Reach:
 
     def _onwards(self, place: _Place) -> Iterator[_Place]:
         relation = self._relation
-        # The last user is the one nearest to the outputs.
-        for user, number in sorted(
-            self._users.get(place.node, ()), key=lambda use: (use[0].kind == "carry", -use[0].number)
-        ):
-            if user in relation.assumed or relation.values.get(user) is None:
-                continue
+        for user, number in self._ways.uses(place.node):
             if number is None:
                 is_state = user.carry is not None and user.carry.loop in relation.inductions
                 at = place.at if is_state else tuple(map(self._random.randrange, user.shape))
@@ -166,12 +182,6 @@ class Reach:
 
     def _element(self, world: Callable[[], Elements], node: FlowNode, place: _Place) -> Array | None:
         elements = world()
-        meter = elements.machine.meter
-        budget, meter.budget = meter.budget, min(meter.budget, meter.spent + _WORK_FOR_A_STEP)
-        try:
+        with suppress(CannotRun), elements.machine.meter.limited(_WORK_FOR_A_STEP):
             return elements.at(node, Points(np.array([place.device]), place.at if node.shape else ()))
-        except CannotRun:
-            meter.spent = min(meter.spent, meter.budget)  # what went beyond it was refused, and not done
-            return None
-        finally:
-            meter.budget = budget
+        return None
