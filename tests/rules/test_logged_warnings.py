@@ -41,6 +41,15 @@ def test_an_involuntary_remat_is_graded_by_the_whole_array(shape, severity, size
     assert f"gathers all {size}" in finding["message"]
 
 
+def test_a_parameter_that_the_partitioner_made_up_is_not_matched_by_its_shape():
+    before = next(sample("involuntary-remat").glob("*before_optimizations.txt")).read_text()
+    shape = re.findall(r"= (\S+\]\S*) parameter\(0\)", before)[-1]
+    text = re.sub(r"%add\.1 .*\}\. As", f"%fake_parameter.2 = {shape} parameter(2). As", remat("f32[2,4]"))
+    findings = of_log(text, sample("involuntary-remat"), "--select", "involuntary-remat")
+    (logged,) = (finding for finding in findings if finding["message"].startswith("XLA warns"))
+    assert logged["file"].endswith("job.log")
+
+
 def test_a_remat_that_the_dump_shows_too_is_one_finding():
     (alone,) = complete_report(sample("involuntary-remat"), "--select", "involuntary-remat")["findings"]
     text = remat("f32[8,8]", f'op_name="{alone["op_name"]}"')

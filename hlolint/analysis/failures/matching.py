@@ -44,7 +44,9 @@ def named_ops(op: QuotedOp | None, stack: Sequence[Source], program: Program) ->
         called = [one for one in module.find("custom-call") if line in one.stack[:1]] if line else []
         return called if len({one.target for one in called}) == 1 else []
     if not op.op_name:
-        return [one for one in module.find(op.opcode) if str(one.shape) == op.shape and line in (None, *one.stack)]
+        # The partitioner makes up parameters to try out a method, so their shape says nothing about the user's.
+        alike = module.find(op.opcode) if op.opcode != "parameter" else []
+        return [one for one in alike if str(one.shape) == op.shape and line in (None, *one.stack)]
     named = [one for one in _by_op_name(module).get(op.op_name, []) if line in (None, *one.stack)]
     if not named and line:  # until calls are inlined, an op has only the end of its name, and its caller has the line
         own = next((frame for frame in (line, *stack) if not is_library(frame.file)), line)

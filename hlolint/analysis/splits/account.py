@@ -51,6 +51,7 @@ class ShardingAccount:
         self.signature = signature_of(module, compiled)
         self._solver: Solver[Spec | None] = Solver(self.graph, self._infer, None, holder=self.holder)
         self._holders: dict[Value, Value] = {}
+        self._deciders: dict[tuple[Value, frozenset[str]], Value | None] = {}
         self._stated: dict[tuple[Instruction, tuple[int, ...]], Spec | None] = {}
 
     def spec(self, value: Value) -> Spec | None:
@@ -161,6 +162,11 @@ class ShardingAccount:
 
     def decided_by(self, value: Value, names: frozenset[str]) -> Value | None:
         """The nearest argument or constraint from which the value has its split over these axes."""
+        if (value, names) not in self._deciders:
+            self._deciders[value, names] = self._decider(value, names)
+        return self._deciders[value, names]
+
+    def _decider(self, value: Value, names: frozenset[str]) -> Value | None:
         spec = self.spec(value) or ()
         starts = [_Dimension(value, index) for index, axes in enumerate(spec) if names & axis_names([axes])]
 

@@ -30,6 +30,11 @@ CORNER = f"u = f32[2] parameter(1), {WHOLE}; ids = s32[2] constant({{1,2}})"
 BOTH_INDEXED = "scatter_dims_to_operand_dims={0,1}, to_apply=add"
 ELEMENT_UPDATES = f"update_window_dims={{}}, inserted_window_dims={{0,1}}, index_vector_dim=1, {BOTH_INDEXED}"
 RUN_UPDATE = f"update_window_dims={{0}}, inserted_window_dims={{0}}, index_vector_dim=0, {BOTH_INDEXED}"
+ONE_OF_EACH_ROW = (
+    "offset_dims={}, collapsed_slice_dims={1}, start_index_map={1}, operand_batching_dims={0}, "
+    "start_indices_batching_dims={0}, index_vector_dim=1, slice_sizes={1,1}"
+)
+EVEN_ROWS = f"u = f32[3,4] parameter(1), {WHOLE}; ids = s32[3] constant({{0,2,4}})"
 BATCHED = 'custom_call_target="lapack_ssyevd_ffi", frontend_attributes={num_batch_dims="1"}'
 KERNEL = 'custom_call_target="flash_attention"'
 MANUAL = "sharding={manual}"
@@ -201,6 +206,30 @@ FAMILIES = {
         f"own = s32[2] subtract(floored, first); y = f32[N,4] scatter(x, own, u), {RUN_UPDATE}",
         "scatter(x, own",
         "scatter(x, ids",
+    ),
+    "gather of a diagonal": Family(
+        f"x = f32[W,W] parameter(0), {ROWS}; ids = s32[W] iota(), iota_dimension=0; "
+        f"y = f32[W] gather(x, ids), {ONE_OF_EACH_ROW}, {SPLIT}",
+        f"x = f32[N,W] parameter(0), {ROWS}; {START}; i = s32[N] iota(), iota_dimension=0; "
+        f"b = s32[N] broadcast(start), dimensions={{}}; ids = s32[N] add(i, b); y = f32[N] gather(x, ids), {ONE_OF_EACH_ROW}",
+        "gather(x, ids)",
+        "gather(x, i)",
+    ),
+    "scatter at strided rows": Family(
+        f"{MATRIX}; {EVEN_ROWS}; y = f32[W,4] scatter(x, ids, u), {ROW_UPDATES}, to_apply=add, {ROWS}",
+        f"{BAND}; {EVEN_ROWS}; {START}; first = s32[3] broadcast(start), dimensions={{}}; "
+        f"own = s32[3] subtract(ids, first); y = f32[N,4] scatter(x, own, u), {ROW_UPDATES}, to_apply=add",
+        "scatter(x, own",
+        "scatter(x, ids",
+    ),
+    "relative positions": Family(
+        f"i = s32[W,4] iota(), iota_dimension=0; j = s32[W,4] iota(), iota_dimension=1; {MATRIX}; "
+        f"d = s32[W,4] subtract(i, j); a = s32[W,4] abs(d); f = f32[W,4] convert(a); y = f32[W,4] add(x, f), {ROWS}",
+        f"{BAND}; {START}; k = s32[N,4] iota(), iota_dimension=0; b = s32[N,4] broadcast(start), dimensions={{}}; "
+        "i = s32[N,4] add(k, b); j = s32[N,4] iota(), iota_dimension=1; d = s32[N,4] subtract(i, j); "
+        "a = s32[N,4] abs(d); f = f32[N,4] convert(a); y = f32[N,4] add(x, f)",
+        "subtract(i, j)",
+        "subtract(k, j)",
     ),
     "interior padding": Family(
         f"x = f32[4,W] parameter(0), {ROWS}; {ZERO}; p = f32[8,W] pad(x, zero), padding=0_1_1x0_0; "

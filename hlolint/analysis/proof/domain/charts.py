@@ -6,7 +6,14 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from hlolint.analysis.proof.domain.digits import Digits, Dims, SharedDigit, digits_through, joined, shared_digits
+from hlolint.analysis.proof.domain.digits import (
+    Digits,
+    Dims,
+    SharedDigit,
+    digits_through,
+    joined,
+    shared_digits,
+)
 from hlolint.analysis.proof.domain.per_device import (
     PerDevice,
     classes_by,
@@ -59,6 +66,16 @@ def _merged(digits: list[SharedDigit]) -> list[SharedDigit]:
     return axes
 
 
+def _without_overlaps(digits: list[SharedDigit]) -> list[SharedDigit]:
+    """Digits of one operand that meet its elements several times, as in the distances `i - j`, become one."""
+    for operand in range(len(digits[0][1]) if len(digits) > 1 else 0):
+        own = [digit for digit in digits if digit[1][operand] and sum(map(bool, digit[1])) == 1]
+        reach = 1 + sum((size - 1) * strides[operand] for size, strides in own)
+        if prod(size for size, _ in own) > reach:
+            digits = [digit for digit in digits if digit not in own] + [(reach, tuple(map(int, map(bool, own[0][1]))))]
+    return digits
+
+
 def _chart(digits: list[SharedDigit], origins: Sequence[PerDevice], core: int, lanes: PerDevice) -> Chart:
     forwards = []
     for size, strides in digits:
@@ -68,7 +85,7 @@ def _chart(digits: list[SharedDigit], origins: Sequence[PerDevice], core: int, l
         if any(strides):
             forwards.append((size, strides))
     axes, step = [], core
-    for size, strides in _merged(forwards):
+    for size, strides in _merged(_without_overlaps(forwards)):
         axes.append(Axis(size, strides, step))
         step *= size
     return Chart(tuple(axes), tuple(origins), lanes * step)

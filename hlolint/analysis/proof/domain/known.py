@@ -82,6 +82,11 @@ def affine(op: ScalarOp, operands: Sequence[View], limits: tuple[int, int] | Non
     return result if limits[0] <= low and high <= limits[1] else None
 
 
+def distance(first: View, second: View) -> View | None:
+    """The exact difference of two iotas, whatever their type."""
+    return affine(ScalarOp("subtract", "f"), [first, second], (-(1 << 66), 1 << 66))
+
+
 def decided(op: ScalarOp, operands: Sequence[View]) -> View | None:
     """A comparison, a clamp, a maximum or a minimum that the bounds of its operands settle."""
     if op.name not in ("compare", "clamp", "maximum", "minimum"):
@@ -105,7 +110,7 @@ def mask(op: ScalarOp, operands: Sequence[View]) -> Value | None:
     """A comparison of an iota with a number is true in a box."""
     if op.name != "compare" or len(op.detail) > 2:
         return None
-    gap = affine(ScalarOp("subtract", "f"), operands, (-(1 << 66), 1 << 66))
+    gap = distance(*operands)
     axes = [axis for axis, digits in enumerate(gap.dims) if not is_repeated((digits,))] if gap else []
     if gap is None or len(axes) != 1 or len(gap.dims[axes[0]]) != 1:
         return None

@@ -24,7 +24,8 @@ from hlolint.analysis.proof.domain.charts import Sizes
 from hlolint.analysis.proof.domain.digits import Shape
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.folds import as_view, neutral
-from hlolint.analysis.proof.domain.known import numbers_in
+from hlolint.analysis.proof.domain.known import distance, numbers_in
+from hlolint.analysis.proof.domain.matching import by_name
 from hlolint.analysis.proof.domain.patchwork import (
     Value,
     inside,
@@ -45,7 +46,7 @@ from hlolint.analysis.proof.rules.callees import plain_reducer
 from hlolint.analysis.proof.rules.combining import reduced
 from hlolint.analysis.proof.rules.elementwise import elementwise
 from hlolint.analysis.proof.rules.indices import Index, as_index, component, in_shard, start_of_slice
-from hlolint.analysis.proof.rules.movement import relabelled
+from hlolint.analysis.proof.rules.movement import diagonal, relabelled
 from hlolint.analysis.proof.rules.opaque import in_parallel
 from hlolint.analysis.proof.rules.table import Rule, rule
 from hlolint.hlo.dimensions import IndexedDimension, index_labels, indexed_dimensions
@@ -69,7 +70,12 @@ def _in_either_way(relate: Callable[..., Value]) -> Rule:
 def _term(
     terms: Terms, tag: Hashable, labels: Sequence[Labels], cells: Sequence[Cell | None], shape: Shape, sizes: Sizes
 ) -> Value:
+    """The last cells are pairs of an index and its positions."""
     views = [as_view(terms, cell and aligned(cell, own, shape), sizes) for cell, own in zip(cells, labels, strict=True)]
+    for last in range(len(views) - 1, 1, -2):
+        # Only the distance matters. It is the same once a known index and its positions count from the shard's start.
+        if gap := distance(views[last - 1], views[last]):
+            views[last - 1 : last + 1] = gap, numbers(0, shape)
     return terms.apply(tag, views, sizes) if len(views) > 1 else views[0]
 
 
@@ -106,7 +112,6 @@ def _gather(terms: Terms, node: FlowNode, searches: bool, table: Value, indices:
     labels: list[int | None] = []
     searched: dict[int, tuple[Index, IndexedDimension]] = {}
     dimensions = indexed_dimensions(node.instruction)
-    taken = {batch[own.batch] for own in dimensions if own.batch is not None}
     for axis, (size, own) in enumerate(zip(node.operands[0].shape, dimensions, strict=True)):
         start: PerDevice = 0
         length, label = own.size, own.window
@@ -116,20 +121,22 @@ def _gather(terms: Terms, node: FlowNode, searches: bool, table: Value, indices:
         elif index is not None and (own.size < size or (index.shift is not None and size == 1)):
             # A count that starts elsewhere on each device may run off the shard. `window` leaves that part unknown.
             counting = None if searches or terms.is_open or own.size > 1 else index.counting()
-            if not (counting and isinstance(counting[1], DeviceTable) and batch[counting[0]] not in taken):
+            if not (counting and isinstance(counting[1], DeviceTable)):
                 index = start_of_slice(terms, index, size, own.size)
                 counting = index.counting()
             if (fixed := index.fixed(searches)) is not None:
                 start = fixed
-            elif counting and own.size == 1 and batch[counting[0]] not in taken:
+            elif counting and own.size == 1:
                 label, start, length = batch[counting[0]], *counting[1:]
-                taken.add(label)
             else:
                 length, label, searched[axis] = size, None, (index, own)
         starts.append(start)
         sizes.append(length)
         labels.append(label)
     table = window(table, starts, tuple(sizes))
+    for axis, label in enumerate(labels):
+        if label is not None and (first := labels.index(label)) != axis:  # as with the labels `arange(batch)`
+            table, sizes[axis], labels[axis] = diagonal(by_name(terms, table), first, axis), 1, None
     kept = [axis for axis, label in enumerate(labels) if label is not None or axis in searched]
     table = reshaped(table, tuple(sizes[axis] for axis in kept))
     labels = [labels[axis] for axis in kept]
@@ -285,5 +292,6 @@ def _scatter(terms: Terms, node: FlowNode, searches: bool, *operands: Value) -> 
     if bounds is None:
         return target
     if tests or reducer.opcode != "overwrite":
-        total = elementwise(terms, ScalarOp(*reducer), None, [window(target, starts, tuple(sizes)), total])
+        old = window(by_name(terms, target), starts, tuple(sizes))
+        total = elementwise(terms, ScalarOp(*reducer), None, [old, total])
     return overlaid(target, inside(moved(regions_of(total), starts), bounds))

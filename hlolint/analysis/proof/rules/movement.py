@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import prod
 
-from hlolint.analysis.proof.domain.boxes import make_box, whole
+from hlolint.analysis.proof.domain.boxes import make_box, whole, with_range
 from hlolint.analysis.proof.domain.cells import (
     INDEX,
     Term,
@@ -16,7 +16,18 @@ from hlolint.analysis.proof.domain.cells import (
     rearranged,
     sliced,
 )
-from hlolint.analysis.proof.domain.digits import Shape, cut, digits_through, regrouped, repeated, row_major, run, span
+from hlolint.analysis.proof.domain.digits import (
+    Shape,
+    cut,
+    digits_through,
+    joined,
+    regrouped,
+    repeated,
+    row_major,
+    run,
+    shared_digits,
+    span,
+)
 from hlolint.analysis.proof.domain.dilation import dilated
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.matching import by_name, opened
@@ -27,13 +38,14 @@ from hlolint.analysis.proof.domain.patchwork import (
     assembled,
     inside,
     moved,
+    narrowed,
     overlaid,
     regions_of,
     shape_of_value,
     spread,
     window,
 )
-from hlolint.analysis.proof.domain.per_device import PerDevice, clamped, per_device
+from hlolint.analysis.proof.domain.per_device import PerDevice, clamped, larger, per_device, smaller
 from hlolint.analysis.proof.domain.regions import Labels, aligned, projected
 from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, exact_range, number_type
@@ -128,6 +140,23 @@ def transposed(value: Value, order: Sequence[int]) -> Value:
 @rule("transpose")
 def _transpose(terms: Terms, node: FlowNode, value: Value) -> Value:
     return by_name_or_pieces(terms, node, value, lambda own: transposed(own, node.instruction.dimensions))
+
+
+def diagonal(value: Value, axis: int, other: int) -> Value:
+    """The elements whose indices agree in two dimensions of one length. The `other` is left with a length of 1."""
+    shape, pieces = shape_of_value(value), []
+    for piece in regions_of(value):
+        starts, sizes, _ = piece.box
+        start = larger(starts[axis], starts[other])
+        size = smaller(starts[axis] + sizes[axis], starts[other] + sizes[other]) - start
+        rows = with_range(piece.box, axis, start, size)
+        square = rows and with_range(rows, other, start, size)
+        if square and isinstance(view := narrowed(piece, square).cell, View):
+            dims = list(view.dims)
+            dims[axis] = joined((n, sum(strides)) for n, strides in shared_digits((dims[axis], dims[other])))
+            dims[other] = ()
+            pieces.append(Piece(with_range(square, other, 0, 1) or square, view._replace(dims=tuple(dims))))
+    return assembled((*shape[:other], 1, *shape[other + 1 :]), pieces)
 
 
 @rule("reshape")
