@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -19,7 +20,7 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks.mutations import CHANGES, mutants, write_dump
-from hlolint.analysis.equivalence import Limits
+from hlolint.analysis.equivalence import VERIFY_LIMITS, Limits
 from hlolint.analysis.equivalence.checking import run_in_full
 from hlolint.analysis.equivalence.full_size import FullSizeCheck
 from hlolint.dump import Program
@@ -44,7 +45,7 @@ class Judgement(NamedTuple):
 
 
 def judge(program: Program, limits: Limits = LINT) -> Judgement:
-    truth = TRUTHS[run_in_full(program, limits._replace(work=3 * limits.work), None).status]
+    truth = TRUTHS[run_in_full(program, LINT._replace(work=3 * LINT.work), None).status]
     check = FullSizeCheck(program, limits, None)
     verdict = check.verdict(may_sample=True)
     by_ops = verdict if truth == "unknown" else check.verdict(may_sample=False)
@@ -53,10 +54,10 @@ def judge(program: Program, limits: Limits = LINT) -> Judgement:
 
 
 def judged_mutants(
-    program: Program, count: int, seed: int, folder: Path, kinds: list[str] | None = None
+    program: Program, count: int, seed: int, folder: Path, kinds: list[str] | None = None, limits: Limits = LINT
 ) -> Iterator[tuple[str, Judgement]]:
     for mutant in islice(mutants(program.partitioned, Random(f"{seed} {program.name}"), kinds), count):
-        judgements, problems = map_programs(judge, [str(write_dump(program, mutant, folder))])
+        judgements, problems = map_programs(partial(judge, limits=limits), [str(write_dump(program, mutant, folder))])
         if problems:
             raise RuntimeError(f"{mutant.kind} at {mutant.instruction}: {problems[0].message}")
         yield f"{mutant.kind} at {mutant.instruction}", judgements[0]
@@ -68,14 +69,17 @@ def main() -> int:
     parser.add_argument("--mutants", type=int, default=50, help="the most for each program")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kind", action="append", choices=CHANGES, help="only these kinds of fault")
+    parser.add_argument("--thorough", action="store_true", help="with the limits of `verify`, and not those of a lint")
     options = parser.parse_args()
+    limits = VERIFY_LIMITS if options.thorough else LINT
     table: Counter[Judgement] = Counter()
 
     def sweep(program: Program) -> None:
         if program.partitioned is None:  # XLA aborted
             return
         with tempfile.TemporaryDirectory() as folder:
-            for name, judgement in judged_mutants(program, options.mutants, options.seed, Path(folder), options.kind):
+            judged = judged_mutants(program, options.mutants, options.seed, Path(folder), options.kind, limits)
+            for name, judgement in judged:
                 table[judgement._replace(reason="")] += 1
                 if judgement.is_unsound or (
                     judgement.truth != "right" and judgement.outcome not in ("differs", "proved")
