@@ -11,15 +11,7 @@ from hlolint.analysis.proof.domain.boxes import Box, whole, with_range
 from hlolint.analysis.proof.domain.cells import View, is_same_constant
 from hlolint.analysis.proof.domain.digits import joined, run, span
 from hlolint.analysis.proof.domain.errors import Unrelated
-from hlolint.analysis.proof.domain.patchwork import (
-    Piece,
-    Value,
-    inside,
-    overlaid,
-    regions_of,
-    shape_of_value,
-    spread,
-)
+from hlolint.analysis.proof.domain.patchwork import Piece, Value, inside, overlaid, regions_of, shape_of_value, spread
 from hlolint.analysis.proof.domain.per_device import PerDevice, highest, lowest
 from hlolint.analysis.proof.domain.terms import Terms
 

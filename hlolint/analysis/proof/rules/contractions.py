@@ -28,8 +28,9 @@ from hlolint.analysis.proof.domain.terms import Terms
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.rules.callees import only_chooses, plain_reducer, settings_of
 from hlolint.analysis.proof.rules.combining import reduced
-from hlolint.analysis.proof.rules.movement import padded, reversed_along, sliding_windows, transposed
+from hlolint.analysis.proof.rules.movement import reversed_along, sliding_windows, transposed
 from hlolint.analysis.proof.rules.opaque import along_windows, in_parallel
+from hlolint.analysis.proof.rules.padding import padded
 from hlolint.analysis.proof.rules.table import rule
 from hlolint.hlo.attributes import WindowDimension
 from hlolint.hlo.dimensions import convolution_labels

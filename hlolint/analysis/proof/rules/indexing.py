@@ -9,17 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from hlolint.analysis.proof.domain.boxes import make_box, whole
-from hlolint.analysis.proof.domain.cells import (
-    INDEX,
-    ZERO,
-    Cell,
-    Fold,
-    Guarded,
-    Reducer,
-    Shifted,
-    View,
-    numbers,
-)
+from hlolint.analysis.proof.domain.cells import INDEX, ZERO, Cell, Fold, Guarded, Reducer, Shifted, View, numbers
 from hlolint.analysis.proof.domain.charts import Sizes
 from hlolint.analysis.proof.domain.digits import Shape
 from hlolint.analysis.proof.domain.errors import Unrelated

@@ -8,15 +8,7 @@ from hlolint.analysis.proof.domain.digits import is_repeated, run, span
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.known import affine
 from hlolint.analysis.proof.domain.matching import opened
-from hlolint.analysis.proof.domain.patchwork import (
-    Piece,
-    Value,
-    assembled,
-    inside,
-    regions_of,
-    shape_of_value,
-    window,
-)
+from hlolint.analysis.proof.domain.patchwork import Piece, Value, assembled, inside, regions_of, shape_of_value, window
 from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, clamped, filled, highest, lowest
 from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, integer_range

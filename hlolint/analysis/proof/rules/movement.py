@@ -4,18 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import prod
 
-from hlolint.analysis.proof.domain.boxes import make_box, whole, with_range
-from hlolint.analysis.proof.domain.cells import (
-    INDEX,
-    Term,
-    View,
-    constant,
-    constant_term,
-    is_constant,
-    numbers,
-    rearranged,
-    sliced,
-)
+from hlolint.analysis.proof.domain.boxes import make_box, with_range
+from hlolint.analysis.proof.domain.cells import INDEX, Term, View, constant, constant_term, numbers, rearranged, sliced
 from hlolint.analysis.proof.domain.digits import (
     Shape,
     cut,
@@ -28,9 +18,8 @@ from hlolint.analysis.proof.domain.digits import (
     shared_digits,
     span,
 )
-from hlolint.analysis.proof.domain.dilation import dilated
 from hlolint.analysis.proof.domain.errors import Unrelated
-from hlolint.analysis.proof.domain.matching import by_name, opened
+from hlolint.analysis.proof.domain.matching import by_name
 from hlolint.analysis.proof.domain.patchwork import (
     Patchwork,
     Piece,
@@ -39,10 +28,8 @@ from hlolint.analysis.proof.domain.patchwork import (
     inside,
     moved,
     narrowed,
-    overlaid,
     regions_of,
     shape_of_value,
-    spread,
     window,
 )
 from hlolint.analysis.proof.domain.per_device import PerDevice, clamped, larger, per_device, smaller
@@ -51,14 +38,11 @@ from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, exact_range, number_type
 from hlolint.analysis.proof.domain.terms import Terms
 from hlolint.analysis.proof.flow import FlowNode
-from hlolint.analysis.proof.rules.opaque import in_parallel
 from hlolint.analysis.proof.rules.table import rule
 from hlolint.hlo.attributes import WindowDimension
 from hlolint.interpret.errors import elided_constant
 
 _UNINITIALIZED = Term("uninitialized")
-Padding = Sequence[tuple[int, int, int]]
-"""(low, high, interior) for each dimension."""
 
 
 @rule("constant")
@@ -261,53 +245,3 @@ def concatenated(values: Sequence[Value], axis: int) -> Value:
 @rule("concatenate")
 def _concatenate(_terms: Terms, node: FlowNode, *values: Value) -> Value:
     return concatenated(values, node.instruction.dimensions[0])
-
-
-def _dilated_whole(terms: Terms, value: Value, fill: Value, gaps: tuple[int, ...]) -> Value:
-    shape = tuple(size + (size - 1) * gap for size, gap in zip(shape_of_value(value), gaps, strict=True))
-    labels = [None if gap else axis for axis, gap in enumerate(gaps)]
-    return in_parallel(terms, ("dilate", gaps), [value, fill], [labels, []], shape)
-
-
-def _dilated_by_rows(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
-    if not isinstance(fill, View) or not is_constant(fill):
-        raise Unrelated("it dilates a shard with a value that is no constant")
-    value = opened(terms, value)
-    for axis, own in enumerate(padding):
-        value = dilated(terms, value, fill, axis, own) if own[2] else value
-    return _bordered(value, fill, [(0, 0, 0) if own[2] else own for own in padding])
-
-
-def padded(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
-    """The original dilates by rows if it can, since only then can the dilated dimension be split."""
-    sizes = shape_of_value(value)
-    padding = [(low, high, interior * (size > 1)) for size, (low, high, interior) in zip(sizes, padding, strict=True)]
-    if not any(gaps := tuple(interior for *_, interior in padding)):
-        return _bordered(value, fill, padding)
-    ways: list[Callable[[], Value]] = [
-        lambda: _dilated_by_rows(terms, value, fill, padding),
-        lambda: _bordered(_dilated_whole(terms, value, fill, gaps), fill, padding),
-    ]
-    first, second = ways if terms.is_open else ways[::-1]
-    with suppress(Unrelated):
-        return first()
-    return second()
-
-
-def _bordered(value: Value, fill: Value, padding: Padding) -> Value:
-    """Adds the padding at the ends."""
-    shape = shape_of_value(value)
-    result = tuple(low + size + high for size, (low, high, _) in zip(shape, padding, strict=True))
-    lows = [low for low, _, _ in padding]
-    if result == shape and not any(lows):
-        return value
-    if not prod(shape):
-        return relabelled(fill, [], result)
-    if isinstance(fill, View) and is_constant(fill):
-        return window(value, [-low for low in lows], result, spread(fill, ()))
-    return overlaid(relabelled(fill, [], result), inside(moved(regions_of(value), lows), whole(result)))
-
-
-@rule("pad")
-def _pad(terms: Terms, node: FlowNode, value: Value, fill: Value) -> Value:
-    return padded(terms, value, fill, node.instruction.padding)
