@@ -18,8 +18,10 @@ def form_of(reason: Reason) -> tuple[str, ...]:
 def merged(reasons: Iterable[Reason]) -> Reason | None:
     """None if they differ in more."""
     found: list[Reason] = []
+    forms = set()
     for reason in reasons:
-        if found and form_of(reason) != form_of(found[0]):
+        forms.add(form_of(reason))
+        if len(forms) > 1:
             return None
         found.append(reason)
     split = (_NAME_OR_LINE.split(reason.text) for reason in found)

@@ -6,14 +6,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from hlolint.analysis.proof.domain.digits import (
-    Digits,
-    Dims,
-    SharedDigit,
-    digits_through,
-    joined,
-    shared_digits,
-)
+from hlolint.analysis.proof.domain.digits import Digits, Dims, SharedDigit, digits_through, joined, shared_digits
 from hlolint.analysis.proof.domain.per_device import (
     PerDevice,
     classes_by,

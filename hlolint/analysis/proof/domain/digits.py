@@ -58,6 +58,10 @@ def is_repeated(dims: Dims) -> bool:
     return not any(stride for digits in dims for _, stride in digits)
 
 
+def varied_axes(dims: Dims) -> list[int]:
+    return [axis for axis, digits in enumerate(dims) if not is_repeated((digits,))]
+
+
 @lru_cache(maxsize=1024)
 def span(dims: Dims) -> tuple[int, int]:
     """How far the positions reach below and above that of the first element."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from hlolint.analysis.proof.domain.boxes import make_box
 from hlolint.analysis.proof.domain.cells import INDEX, ZERO, Term, View, numbers
-from hlolint.analysis.proof.domain.digits import is_repeated, joined, shared_digits
+from hlolint.analysis.proof.domain.digits import is_repeated, joined, shared_digits, varied_axes
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.patchwork import Piece, Value, assembled
 from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, clamped, each, per_device
@@ -111,7 +111,7 @@ def mask(op: ScalarOp, operands: Sequence[View]) -> Value | None:
     if op.name != "compare" or len(op.detail) > 2:
         return None
     gap = distance(*operands)
-    axes = [axis for axis, digits in enumerate(gap.dims) if not is_repeated((digits,))] if gap else []
+    axes = varied_axes(gap.dims) if gap else []
     if gap is None or len(axes) != 1 or len(gap.dims[axes[0]]) != 1:
         return None
     shape, [axis], direction = gap.shape, axes, str(op.detail[0])

@@ -189,9 +189,10 @@ def _convolution(terms: Terms, node: FlowNode, image: Value, kernel: Value) -> V
         result = reshaped(_contracted(terms, node, [patches, kernel], labels, 3 + rank), (batch, features, *extents))
         return transposed(result, [f"bf{spatial}".index(label) for label in result_order])
 
+    named = by_name(terms, image)
     try:
-        return convolved(by_name(terms, image))
+        return convolved(named)
     except Unrelated:
-        if terms.is_open:
+        if terms.is_open or named is image:
             raise
         return convolved(image)  # a masked tile can look like a part of the padded image of another convolution

@@ -111,13 +111,13 @@ def _gather(terms: Terms, node: FlowNode, searches: bool, table: Value, indices:
         elif index is not None and (own.size < size or (index.shift is not None and size == 1)):
             # A count that starts elsewhere on each device may run off the shard. `window` leaves that part unknown.
             counting = None if searches or terms.is_open or own.size > 1 else index.counting()
-            if not (counting and isinstance(counting[1], DeviceTable)):
+            if not (counting and isinstance(counting.start, DeviceTable)):
                 index = start_of_slice(terms, index, size, own.size)
                 counting = index.counting()
             if (fixed := index.fixed(searches)) is not None:
                 start = fixed
             elif counting and own.size == 1:
-                label, start, length = batch[counting[0]], *counting[1:]
+                label, start, length = batch[counting.axis], counting.start, counting.length
             else:
                 length, label, searched[axis] = size, None, (index, own)
         starts.append(start)
@@ -262,8 +262,8 @@ def _scatter(terms: Terms, node: FlowNode, searches: bool, *operands: Value) -> 
         if (fixed := index.fixed(searches)) is not None:
             starts[axis], sizes[axis] = fixed, own.size
             fits *= less(-1, fixed) * less(fixed, size - own.size + 1)
-        elif counting and own.size == 1 and batch[counting[0]] not in label_of:
-            label_of[batch[counting[0]]], starts[axis], sizes[axis] = axis, *counting[1:]
+        elif counting and own.size == 1 and batch[counting.axis] not in label_of:
+            starts[axis], sizes[axis], label_of[batch[counting.axis]] = counting.start, counting.length, axis
         elif own.size == 1:
             tests.append((index.value, index.positions(size), [axis]))
         elif own.size == size:

@@ -4,17 +4,25 @@ from typing import NamedTuple
 
 from hlolint.analysis.proof.domain.boxes import whole, with_range
 from hlolint.analysis.proof.domain.cells import INDEX, Cell, Guarded, RangeTest, Shifted, View, numbers
-from hlolint.analysis.proof.domain.digits import is_repeated, run, span
+from hlolint.analysis.proof.domain.digits import is_repeated, run, span, varied_axes
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.known import affine
 from hlolint.analysis.proof.domain.matching import opened
 from hlolint.analysis.proof.domain.patchwork import Piece, Value, assembled, inside, regions_of, shape_of_value, window
-from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, clamped, filled, highest, lowest
+from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, clamped, filled, highest, lowest, where
 from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, integer_range
 from hlolint.analysis.proof.domain.terms import Terms
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.rules.elementwise import elementwise
+
+
+class Counting(NamedTuple):
+    """An index that counts up by one along one dimension, as an iota does."""
+
+    axis: int
+    start: PerDevice
+    length: int
 
 
 class Index(NamedTuple):
@@ -45,13 +53,12 @@ class Index(NamedTuple):
             return None
         return known.offset
 
-    def counting(self) -> tuple[int, PerDevice, int] | None:
-        """(dimension, first number, count), if it counts up by one along one dimension."""
+    def counting(self) -> Counting | None:
         known = self.known
-        varied = _varied_axes(known) if known else []
+        varied = varied_axes(known.dims) if known else []
         if known is None or len(varied) != 1 or known.dims[varied[0]] != run(known.shape[varied[0]], 1):
             return None
-        return varied[0], known.offset, known.shape[varied[0]]
+        return Counting(varied[0], known.offset, known.shape[varied[0]])
 
     def positions(self, size: int) -> View:
         """Those that `value` is compared with, in a dimension of this size."""
@@ -62,10 +69,6 @@ class Index(NamedTuple):
         return View(INDEX, self.shift or 0, (run(size, 1),))
 
 
-def _varied_axes(view: View) -> list[int]:
-    return [axis for axis, digits in enumerate(view.dims) if not is_repeated((digits,))]
-
-
 def in_shard(index: View, shift: PerDevice, size: int) -> RangeTest:
     return RangeTest(index, shift, shift + size - 1)
 
@@ -73,13 +76,12 @@ def in_shard(index: View, shift: PerDevice, size: int) -> RangeTest:
 def as_index(value: Value, kind: str) -> Index:
     """Takes the shift out of its pieces. In an uneven tile, the padding is a known number that was shifted too."""
     regions = regions_of(value)
-    shifts = [cell.by for _, cell in regions if isinstance(cell, Shifted)]
+    shifts = [(cell.by, box.present) for box, cell in regions if isinstance(cell, Shifted)]
     if not shifts:
         return Index(value, kind)
-    shift = shifts[0]
-    for box, cell in regions:
-        if isinstance(cell, Shifted):
-            shift += (cell.by - shift) * box.present
+    (shift, _), *others = shifts
+    for by, devices in others:
+        shift = where(devices, by, shift)
 
     def unshifted(cell: Cell | None, present: PerDevice) -> View | None:
         if isinstance(cell, Shifted):
