@@ -201,6 +201,8 @@ class Rule:
     """Whether it measures a loss of the whole step. Any finding with a cost, at the same ops or line, explains it."""
     explained_by: ClassVar[tuple[Effect, ...]] = ()
     """Other rules' findings with these effects, in the same program, become related places of this rule's finding."""
+    is_heavy: ClassVar[bool] = False
+    """Whether it takes as long as all other rules on a large dump with pass stages. It then gets its own process."""
     needs_known_ops: ClassVar[bool] = False
     """Whether an op that hlolint does not know could hide a finding. The rule is then also listed as skipped."""
     reads_fragments: ClassVar[bool] = False

@@ -197,6 +197,7 @@ class PartitionChangesResult(Rule):
     name = "partition-changes-result"
     effect = "wrong-result"
     is_general = True
+    is_heavy = True
     defaults = {"budget": 1_000_000_000, "memory": 512 << 20}  # noqa: RUF012
     failing = (_sum(8, joined=False), _sum(5), _sum(8, start=1))
     passing = (_sum(8),)

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 from hlolint.analysis.attribution import using_helpers
@@ -35,6 +36,9 @@ class CheckedPrograms:
         self.unfolded: list[list[Finding]] = []
         """One list a program."""
         self.modules: list[ModuleRecord] = []
+        """The first and the last stage of each program."""
+        self.stages_between: set[ModuleRecord] = set()
+        """Those that some rule opened."""
         self.programs: list[ProgramRecord] = []
         self.skipped: dict[tuple[str, str], dict[str, None]] = {}
         """The names of programs, by rule and reason."""
@@ -45,6 +49,7 @@ class CheckedPrograms:
     def absorb(self, other: "CheckedPrograms") -> None:
         self.unfolded += other.unfolded
         self.modules += other.modules
+        self.stages_between |= other.stages_between
         self.programs += other.programs
         for key, names in other.skipped.items():
             self.skipped.setdefault(key, {}).update(names)
@@ -64,7 +69,12 @@ class Checker:
         self._settings = settings
         self._context = context
 
-    def check(self, compilation: Compilation) -> CheckedPrograms:
+    @property
+    def has_heavy_and_light_rules(self) -> bool:
+        return len({rule.is_heavy for rule in self._rules.values()}) > 1
+
+    def check(self, compilation: Compilation, *, heavy: bool | None = None) -> CheckedPrograms:
+        """With all rules, or with only those that are `heavy`, or only those that are not."""
         checked = CheckedPrograms()
         file = compilation.files[0].name
         with _guarded(checked, file), using_helpers(self._settings.helpers):
@@ -72,13 +82,28 @@ class Checker:
                 if isinstance(opened, Problem):
                     checked.errors[opened] = None
                 else:
-                    self._check_program(opened, checked)
+                    self._check_program(opened, checked, heavy)
         return checked
 
-    def _check_program(self, program: Program, checked: CheckedPrograms) -> None:
+    def joined(self, first: CheckedPrograms, second: CheckedPrograms) -> CheckedPrograms:
+        """Of one compilation by the light and the heavy rules, in the order that one process would give."""
+        order = {name: number for number, name in enumerate(self._rules)}
+        both = CheckedPrograms()
+        both.absorb(first)
+        both.absorb(second)
+        pairs = zip_longest(first.unfolded, second.unfolded, fillvalue=())
+        both.unfolded = [sorted([*own, *other], key=lambda finding: order[finding.rule]) for own, other in pairs]
+        both.skipped = dict(sorted(both.skipped.items(), key=lambda skip: order[skip[0][0]]))
+        both.held_back = dict(sorted(both.held_back.items(), key=lambda held: order[held[0]]))
+        both.modules, both.programs = first.modules, first.programs
+        return both
+
+    def _check_program(self, program: Program, checked: CheckedPrograms, heavy: bool | None) -> None:
         findings: list[Finding] = []
-        file = program.last.file
+        file, ends = program.last.file, list(program.modules_read.values())
         for name, rule_class in self._rules.items():
+            if heavy not in (None, rule_class.is_heavy):
+                continue
             with _guarded(checked, file, rule_class), self._running(rule_class, checked, program.name) as rule:
                 if lacking := _lacking_for(rule, program):
                     rule.skip(lacking)
@@ -99,7 +124,8 @@ class Checker:
             checked.programs.append(
                 ProgramRecord(program.name, file, program.backend, device_grid(program.first).devices)
             )
-        checked.modules += program.modules_read.values()
+        checked.modules += ends
+        checked.stages_between.update(record for record in program.modules_read.values() if record not in ends)
         checked.errors |= dict.fromkeys(program.problems)
 
     def check_log(self, file: DumpFile, checked: CheckedPrograms) -> Iterator[Finding]:

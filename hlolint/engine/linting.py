@@ -70,7 +70,8 @@ def run_lint(
     if unrelated := [str(problem.file) for problem in inventory.unrelated]:
         more = f" and {len(unrelated) - 1:,} more" if len(unrelated) > 1 else ""
         skipped.append(Skip("unrelated files", f"{unrelated[0]}{more} could not be read; name one to see why"))
-    result = Result([], total.modules, skipped, errors, total.programs, rules, topology and topology.name)
+    modules = [*total.modules, *sorted(total.stages_between)]
+    result = Result([], modules, skipped, errors, total.programs, rules, topology and topology.name)
     held_back = [(rule, len(causes)) for rule, causes in total.held_back.items()]
     result = result._replace(unfolded=list(filter(None, total.unfolded)), held_back=held_back)
     if inventory.logs:

@@ -4,8 +4,9 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from hlolint.api import Context
 from hlolint.dump import Compilation, Problem
@@ -13,7 +14,11 @@ from hlolint.engine.checking import CheckedPrograms, Checker
 from hlolint.engine.registry import load_rules
 from hlolint.engine.settings import Settings
 
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
 _BYTES_WORTH_A_WORKER = 2 << 20
+_BYTES_WORTH_DIVIDING = 1 << 19
 _BYTES_PER_PROGRAM = 20_000
 """What a program costs beyond its size."""
 _MOST_WORKERS = 8
@@ -35,13 +40,24 @@ def _without_automatic_gc() -> Iterator[None]:
             gc.enable()
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _worker_count(compilations: Sequence[Compilation], jobs: int | None) -> int:
     if jobs is not None or len(compilations) < 2:
         return min(jobs or 1, len(compilations))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     weights = [compilation.weight + _BYTES_PER_PROGRAM for compilation in compilations]
     worthwhile = 1 + (sum(weights) - max(weights)) // _BYTES_WORTH_A_WORKER
-    return min(cores, worthwhile, len(compilations), _MOST_WORKERS, max(_BYTES_IN_FLIGHT // max(weights), 1))
+    return min(_cores(), worthwhile, len(compilations), _MOST_WORKERS, max(_BYTES_IN_FLIGHT // max(weights), 1))
+
+
+def _worth_dividing(compilations: Sequence[Compilation], checker: Checker, jobs: int | None) -> Compilation | None:
+    """The one whose heavy rules get a worker. Both processes read its first and last stage."""
+    if (jobs or _cores()) < 2 or not checker.has_heavy_and_light_rules:
+        return None
+    large = (one for one in compilations if _BYTES_WORTH_DIVIDING <= one.weight <= _BYTES_IN_FLIGHT // 2)
+    return max((one for one in large if one.has_kind("pass")), key=lambda one: one.weight, default=None)
 
 
 def check_all(
@@ -51,11 +67,55 @@ def check_all(
     if workers > 1:
         yield from _check_in_workers(compilations, workers, settings, context)
         return
-    with _without_automatic_gc():
+    divided = _worth_dividing(compilations, checker, settings.jobs)
+    with _without_automatic_gc(), ExitStack() as stack:
+        heavy_part = divided and stack.enter_context(_heavy_rules_in_worker(divided, settings, context))
         for index, compilation in enumerate(compilations):
             if index:
                 gc.collect(0)  # releases the program before: with the collector off, all of it is still young
-            yield checker.check(compilation)
+            if heavy_part and compilation is divided:
+                yield checker.joined(checker.check(compilation, heavy=False), heavy_part())
+            else:
+                yield checker.check(compilation)
+
+
+@contextmanager
+def _heavy_rules_in_worker(
+    compilation: Compilation, settings: Settings, context: Context
+) -> Iterator[Callable[[], CheckedPrograms]]:
+    """Gives a function that waits for the result. A pool would take longer to start, and needs semaphores."""
+    from multiprocessing import Pipe, Process
+
+    receiver, sender = Pipe(duplex=False)
+    worker = Process(target=_send_heavy_part, args=(sender, compilation, settings, context))
+
+    def result() -> CheckedPrograms:
+        try:
+            return receiver.recv()  # type: ignore[no-any-return]
+        except EOFError:
+            return _died(compilation, "before it had checked this program")
+
+    with receiver:
+        with sender:
+            worker.start()
+        try:
+            yield result
+        finally:
+            worker.terminate()
+
+
+def _send_heavy_part(sender: "Connection", compilation: Compilation, settings: Settings, context: Context) -> None:
+    _start_worker(settings, context)
+    checked = _checker.check(compilation, heavy=True)
+    sys.stderr.flush()  # the parent ends this process as soon as it has the result
+    sender.send(checked)
+
+
+def _died(compilation: Compilation, when: str) -> CheckedPrograms:
+    checked = CheckedPrograms()
+    message = f"a worker died, perhaps out of memory, {when}; try --jobs 1"
+    checked.errors[Problem(compilation.files[0].name, None, message)] = None
+    return checked
 
 
 def _check_in_workers(
@@ -72,10 +132,7 @@ def _check_in_workers(
             done += 1
             yield checked
     except BrokenProcessPool:
-        checked = CheckedPrograms()
-        message = f"a worker died, perhaps out of memory, with {len(compilations) - done} programs left; try --jobs 1"
-        checked.errors[Problem(compilations[done].files[0].name, None, message)] = None
-        yield checked
+        yield _died(compilations[done], f"with {len(compilations) - done} programs left")
     finally:
         if done < len(compilations):
             for child in set(multiprocessing.active_children()) - others:
