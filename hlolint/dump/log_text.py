@@ -11,6 +11,7 @@ LONGEST_PREFIX = 1000
 WORD = r"[\w.\-]+"
 
 _COLOUR = deferred(r"(?:\x1b|\\u001b|\\x1b)\[[0-9;]*[A-Za-z]")
+_SPELLED_ESCAPE = deferred(r"\\(?:u001b|x1b)")
 
 
 def blocks(stream: IO[str], size: int) -> Iterator[str]:
@@ -18,4 +19,4 @@ def blocks(stream: IO[str], size: int) -> Iterator[str]:
     while block := stream.read(size) + stream.readline(size):
         if "\r" in block:
             block = block.replace("\r\r\n", "\n").replace("\r\n", "\n")
-        yield _COLOUR.sub("", block) if "\x1b" in block or ("\\" in block and "1b[" in block) else block
+        yield _COLOUR.sub("", block) if "\x1b" in block or ("\\" in block and _SPELLED_ESCAPE.search(block)) else block

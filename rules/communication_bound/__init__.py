@@ -61,7 +61,8 @@ class CommunicationBound(Rule):
             step.communication_seconds >= max(least_ratio * step.busy_seconds, _SHORTEST_SECONDS)
         )
         gathers = [t for t in transfers if t.kind == "all-gather" and t.instruction.operands[0].shape.rank > 2]
-        may_gather_stacks = 2 * step.most_seconds_of(gathers) >= _LEAST_STACK_SHARE * step.product_seconds
+        are_slow = 2 * step.most_seconds_of(gathers) >= _LEAST_STACK_SHARE * step.product_seconds
+        may_gather_stacks = are_slow and step.program.before is not None
         if not (is_bound or may_gather_stacks):
             return
         from .findings import bound_step, gathered_stacks

@@ -89,10 +89,7 @@ class SlowCompile(Rule):
 
 def _inlined_sizes(module: Module) -> dict[Computation, int]:
     """How many instructions each computation has, once XLA has copied its callees for each caller."""
-    callers: dict[Computation, list[Instruction]] = {}
-    for op in module.find("call", "while", "conditional"):
-        callers.setdefault(op.computation, []).append(op)
     sizes = {computation: len(computation.instructions) for computation in module.computations}
-    for computation in module.computations:  # callees come first
-        sizes[computation] += sum(sizes[callee] for op in callers.get(computation, ()) for callee in op.callees)
+    for op in module.find("call", "while", "conditional"):  # callees come first
+        sizes[op.computation] += sum(sizes[callee] for callee in op.callees)
     return sizes

@@ -165,7 +165,7 @@ def own_line(stack: Sequence[Source], module: Module) -> Source:
     if len(stack) == 1:
         return stack[0]
     graph, named = call_graph(module), named_helpers()
-    outermost_helper = max((depth for depth, line in enumerate(stack[:-1]) if graph.is_helper(line)), default=-1)
+    outermost_helper = next((depth for depth in reversed(range(len(stack) - 1)) if graph.is_helper(stack[depth])), -1)
     for depth, line in enumerate(stack):
         function = graph.functions.get(line, "")
         if is_named(line, function, named.not_helpers):

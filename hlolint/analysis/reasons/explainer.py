@@ -40,7 +40,7 @@ class Explainer:
             return None
         if not collective.module.is_partitioned:
             return written_by_user(collective.op_name, "+".join(axes))
-        number = max(range(len(arrays)), key=lambda number: arrays[number].shape.bytes)
+        number = max(range(len(arrays)), key=lambda n: arrays[n].shape.bytes) if len(arrays) > 1 else 0
         reason = self._explain(op, number, kind, axes) or self._without_need(op, number, kind, axes)
         if reason and len(arrays) > 1:
             others = plural(len(arrays) - 1, "other array")
@@ -51,7 +51,7 @@ class Explainer:
         name = op.instruction.op_name
         if is_users_call(name) or device_grid(self._program.first).partitions == 1:
             return written_by_user(name, "+".join(axes))
-        if kind == "all-gather":  # the second half of an all-reduce
+        if kind == "all-gather" and self._needs:  # the second half of an all-reduce
             halves = (found for found in makers(op.operands[number]) if found.opcode == "reduce-scatter")
             if half := next(halves, None):
                 return self._explain(half, half.path[-1] if half.path else 0, "reduce-scatter", axes)

@@ -1,7 +1,9 @@
 """The units of work that a device launches, with their products and the bytes that they move to and from memory."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, compress
 from typing import NamedTuple
 
 from hlolint.analysis.step.flops import Product
@@ -84,7 +86,7 @@ class Kernels:
         if op.opcode == "fusion" and op in self._with_parts and op.callees:
             pairs = zip(op.operands, op.callees[0].parameters, strict=False)
             return sum(self._part_read(operand.shape, parameter) for operand, parameter in pairs)
-        return sum(_reads_of(op, {}).values())
+        return sum(_reads_of(op, {}, {}).values())
 
     def _part_read(self, shape: Shape, parameter: Instruction) -> int:
         if shape.bytes < _SMALL_BYTES:
@@ -125,15 +127,17 @@ def _bytes_read_by(op: Instruction, number: int, shape: Shape) -> int:
     return min(op.shape.size * shape.bits // 8, whole) if number == 0 and op.opcode in _SLICING else whole
 
 
-def _reads_of(op: Instruction, fused: Mapping[Instruction, _Reads]) -> _Reads:
+def _reads_of(op: Instruction, fused: dict[Instruction, _Reads], uses: Mapping[Instruction, int]) -> _Reads:
     """In place of an operand that is fused into it, it reads what that would."""
     reads: _Reads = {}
     is_part = op.opcode in _READS_A_PART
     for operand in op.operands:
-        if operand in fused:
+        if operand not in fused:
+            reads[operand] = _bytes_read_by(op, 0, operand.shape) if is_part else _in_main_memory(operand.shape)
+        elif reads or uses[operand] > 1:
             reads |= fused[operand]
         else:
-            reads[operand] = _bytes_read_by(op, 0, operand.shape) if is_part else _in_main_memory(operand.shape)
+            reads = fused.pop(operand)  # a copy would make a long sum quadratic
         is_part = False  # only of the first operand
     return reads
 
@@ -141,33 +145,29 @@ def _reads_of(op: Instruction, fused: Mapping[Instruction, _Reads]) -> _Reads:
 def _guessed(computation: Computation) -> Iterator[tuple[Instruction, int]]:
     """The same, in a module without fusions."""
     fused: dict[Instruction, _Reads] = {}
+    ops = computation.instructions
+    operands = [op.operands for op in ops]
+    uses = Counter(chain.from_iterable(operands))
     # These go to memory, unless they are only views of what is there.
-    needed_whole = {
-        operand for op in computation.instructions if op.opcode not in _FUSES_OPERANDS for operand in op.operands
-    }
-    for op in computation.instructions:
+    needed_whole = set(chain.from_iterable(compress(operands, [op.opcode not in _FUSES_OPERANDS for op in ops])))
+    for op, own in zip(ops, operands, strict=True):
         opcode = op.opcode
         if opcode not in _FUSIBLE:
             if opcode not in _NO_WORK and op.info.name not in _NO_WORK:
-                yield op, sum(_reads_of(op, fused if opcode in _FUSES_OPERANDS else {}).values())
+                yield op, sum(_reads_of(op, fused if opcode in _FUSES_OPERANDS else {}, uses).values())
             continue
-        operands = op.operands
-        if len(operands) == 1 and operands[0] in fused:  # the common case, which needs no copy
-            reads = fused[operands[0]]
-            is_stored = len(reads) > _MOST_READS and _is_shared(op)  # such as the norm of all gradients
-        else:
-            reads = _reads_of(op, fused)
-            # Each user would compute it again. That stops paying once it reads much more than its own size.
-            is_stored = len(reads) > 2 and sum(reads.values()) > 2 * op.shape.bytes and _is_shared(op)
+        is_chained = len(own) == 1 and own[0] in fused
+        reads = _reads_of(op, fused, uses)
+        # Each user would compute it again. That stops paying once it reads much more than its own size.
+        is_stored = (
+            len(reads) > (_MOST_READS if is_chained else 2)
+            and uses[op] > 1
+            and (is_chained or sum(reads.values()) > 2 * op.shape.bytes)
+        )
         if is_stored or op is computation.root or (op in needed_whole and not _is_view(op)):
             yield op, sum(reads.values())
         else:
             fused[op] = reads
-
-
-def _is_shared(op: Instruction) -> bool:
-    users = op.users
-    return len(users) > 1 or (len(users) == 1 and users[0].operands.count(op) > 1)
 
 
 def _is_on_scalar_unit(op: Instruction) -> bool:

@@ -12,6 +12,7 @@ same result. A computation that does not fit that scan goes through the full gra
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from sys import intern
 
 from hlolint.hlo.errors import MAX_LINE_BYTES, MAX_NESTING, HloError, too_deep
@@ -33,8 +34,8 @@ _COMPUTATION = deferred(rf"(ENTRY\s{SPACE})?%?({NAME}){SPACE}(?=[({{])")
 _ENTRY_LINE = deferred(r"(?m)^[ \t]*ENTRY\s")
 _PRINTED_COMPUTATION = deferred(rf"\n*(ENTRY )?%?({NAME})(?: \([^\n]*)? \{{(?=\n)")
 _PRINTED = (
-    r"\n  (%%|ROOT %%|ROOT |)([-.0-9A-Z_a-z]+) = ([a-z][^ ]*|\([^\n]*?\)) ([-0-9a-z]+)\("
-    r"([^()\n]*[()](?<![a-z]\()[^\n]*%s)"  # an operand's shape may hold `(`, but a nested op needs the grammar
+    r"\n  (%%|ROOT %%|ROOT |)([-.0-9A-Z_a-z]+) = ((?:[a-z][^ ]*|\((?:[^)\n]*\))+?) [-0-9a-z]+)\("
+    r"([*-~ -']*[()](?<![a-z]\()[^\n]*%s)"  # an operand's shape may hold `(`, but a nested op needs the grammar
 )
 _PRINTED_LINE = deferred(_PRINTED % "")
 _PRINTED_LINES = deferred(_PRINTED % r'(?:(?<=\{)(?:\n["}][^\n]*)+)?')
@@ -81,6 +82,13 @@ def _check_line_lengths(text: str, start: int, end: int) -> None:
         start = newline + 1
 
 
+@lru_cache(maxsize=4096)
+def _read_head(head: str) -> tuple[str, str, bool]:
+    """A shape and an opcode, and whether that may be the shorthand of an async op. Most lines repeat an earlier one."""
+    shape, _, opcode = head.rpartition(" ")
+    return intern(shape), intern(opcode), sugar.may_be_async_shorthand(opcode)
+
+
 class Parser:
     def __init__(self, text: str, start: int, line: int, size: int) -> None:
         self.text = text
@@ -92,7 +100,6 @@ class Parser:
         self._depth = 0
         self._quick = size >= QUICK_SCAN_FROM
         self._callers: list[TextInstruction] = []
-        self._plain_opcodes: set[str] = set()
 
     def line_at(self, position: int) -> int:
         if position >= self._mark:
@@ -237,42 +244,34 @@ class Parser:
         ending = _END_OF_BODY.search(text, start)
         if not ending or (end := ending.start()) == start or text[start] != "\n":
             return False
-        body = text[start:end]
-        if body.count("{") != body.count("}"):
+        if text.count("{", start, end) != text.count("}", start, end):
             return False
-        line_count, rows = body.count("\n"), _PRINTED_LINE.findall(body)
+        line_count, rows = text.count("\n", start, end), _PRINTED_LINE.findall(text, start, end)
         is_wrapped = len(rows) != line_count
         if is_wrapped:
-            rows = _PRINTED_LINES.findall(body)
+            rows = _PRINTED_LINES.findall(text, start, end)
             if sum(1 + tail.count("\n") for *_, tail in rows) != line_count:
                 return False
-        instructions, line, plain_opcodes, has_new_opcodes = [], self.line_at(start), self._plain_opcodes, False
-        for prefix, name, shape, opcode, tail in rows:
+        instructions, shorthand, line = [], [], self.line_at(start)
+        for prefix, name, head, tail in rows:
             line += 1
-            instructions.append(TextInstruction(computation, line, prefix, name, intern(shape), intern(opcode), tail))
+            shape, opcode, may_be_shorthand = _read_head(head)
+            instructions.append(TextInstruction(computation, line, prefix, name, shape, opcode, tail))
             if is_wrapped:
                 line += tail.count("\n")
-            if opcode not in plain_opcodes:
-                has_new_opcodes = True
+            if may_be_shorthand:
+                shorthand.append(instructions[-1])
         computation.instructions = instructions  # type: ignore[assignment]
         computation.root = last = instructions[-1]
         if "R" not in last.prefix:
             computation.root = next((i for i in instructions if "R" in i.prefix), last)
-        if "#" in body:
+        if text.find("#", start, end) >= 0:
             self._add_omitted_elements(computation, instructions)
-        if has_new_opcodes and len(rows) > 2:
-            self._expand_shorthand(instructions)
+        for instruction in shorthand if len(rows) > 2 else ():
+            sugar.expand_async(instruction)
         self._mark, self._mark_line = end, line
         self.position = end + 2
         return True
-
-    def _expand_shorthand(self, instructions: list[TextInstruction]) -> None:
-        new = {instruction.opcode for instruction in instructions} - self._plain_opcodes
-        shorthand = set(filter(sugar.may_be_async_shorthand, new))
-        self._plain_opcodes |= new - shorthand
-        for instruction in instructions if shorthand else ():
-            if instruction.opcode in shorthand:
-                sugar.expand_async(instruction)
 
     def _add_omitted_elements(self, computation: Computation, instructions: list[TextInstruction]) -> None:
         known: dict[str, Instruction] = {}

@@ -19,7 +19,9 @@ _METADATA_FIELD = deferred(rf"(\w+)\s*=\s*({STRING}|\d{{1,18}})")
 _PLAIN_METADATA = deferred(r', metadata=(\{[\w= ]*(?:"[^"\\]*"[\w= ]*)*\})')
 _USUAL_METADATA = deferred(r'\{op_name="([^"\\]*)"(?: stack_frame_id=([0-9]{1,18}))?\}')
 _PLAIN_CALLEE = deferred(rf", (?:calls|to_apply)=%?({NAME})")
-_PLAIN_VALUE = deferred(r'(?:[\w.\-]+|"[^"\\]*"|\{[^{}"/]*(?:\{[^{}"/]*\}[^{}"/]*)*\}|[\[\d,\]]+<=\S*[\])])(?=, |$)')
+_PLAIN_VALUE = deferred(
+    r'(?:[-.0-9A-Z_a-z]+|"[^"\\]*"|\{[^{}"/]*(?:\{[^{}"/]*\}[^{}"/]*)*\}|[\[0-9,\]]+<=[^ ]*[\])])(?=, |$)'
+)
 _INDEX_COMMENT = deferred(r"/\*index=\d+\*/")
 _PRINTED_OPERANDS = deferred(r"%?[-.#0-9A-Z_a-z]+(?:, %?[-.#0-9A-Z_a-z]+)*")
 _OPERAND_NAME = deferred(r"(?:^|[\s,%])([\w.\-#]+)\s*(?=,|$)")
