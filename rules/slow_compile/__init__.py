@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from hlolint.api import Example, Finding, Instruction, Program, Rule, place
+from hlolint.api import Example, Finding, Program, Rule, place
 from hlolint.hlo import Computation, Module
 
 _FOLDED = """

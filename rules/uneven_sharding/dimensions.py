@@ -1,11 +1,12 @@
 """Finds the ops that give a split dimension a size that its axes do not divide."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from hlolint.analysis.advice import is_in_shard_map
 from hlolint.analysis.copies import MeshUse
 from hlolint.analysis.splits import Uneven, cut_unevenly, loses_split, padded_dimensions, unfolded
-from hlolint.api import Instruction, Shape
+from hlolint.api import Instruction, Shape, Value
 from hlolint.graph import runs_of
 
 from .shifts import is_part_of_roll
@@ -41,13 +42,22 @@ def _stated(use: MeshUse) -> Iterator[Uneven]:
             yield from found if found and _counts(op) else ()
 
 
-def _of_each_kind(use: MeshUse, *opcodes: str) -> Iterator[tuple[Instruction, tuple[int, ...], tuple[int, ...]]]:
-    """The first op for each pair of shapes, with the dimensions of its operand and of its result."""
-    seen = set()
+def _by_shapes(use: MeshUse, *opcodes: str) -> Iterator[tuple[list[Instruction], tuple[int, ...], tuple[int, ...]]]:
+    """The ops of each pair of shapes, with the dimensions of their operand and of their result."""
+    kinds: dict[tuple[Shape, Shape], list[Instruction]] = {}
     for op in use.program.first.find(*opcodes):
-        if op.shape.size >= _LEAST_ELEMENTS and op.operands and (key := (op.operands[0].shape, op.shape)) not in seen:
-            seen.add(key)
-            yield op, op.operands[0].shape.dims, op.shape.dims
+        if op.shape.size >= _LEAST_ELEMENTS and op.operands:
+            kinds.setdefault((op.operands[0].shape, op.shape), []).append(op)
+    return ((ops, old.dims, new.dims) for (old, new), ops in kinds.items())
+
+
+def _first_found(use: MeshUse, ops: list[Instruction], find: Callable[[Value], list[Uneven]]) -> list[Uneven]:
+    """Ops of equal shapes may be split in other ways. One stands for each line, since layers repeat their lines."""
+    by_line: dict[object, Instruction] = {}
+    for op in ops:
+        by_line.setdefault((op.metadata.frame_id, op.metadata.source), op)
+    values = (use.account.graph.values(op)[0] for op in by_line.values() if _counts(op))
+    return next(filter(None, map(find, values)), [])
 
 
 def _axis_products(use: MeshUse) -> set[int]:
@@ -60,20 +70,21 @@ def _axis_products(use: MeshUse) -> set[int]:
 
 def _reshaped(use: MeshUse) -> Iterator[Uneven]:
     possible = _axis_products(use)
-    for op, old, new in _of_each_kind(use, "reshape"):
+    for ops, old, new in _by_shapes(use, "reshape"):
         cuts = [(old[own], new[index]) for own, index in unfolded(old, new)]
-        may_lose = any(whole % ways == 0 and loses_split(part, ways) for whole, part in cuts for ways in possible)
-        if may_lose and _counts(op) and (found := cut_unevenly(use.account, use.account.graph.values(op)[0])):
-            yield found
+        if any(whole % ways == 0 and loses_split(part, ways) for whole, part in cuts for ways in possible):
+            yield from _first_found(use, ops, lambda value: list(filter(None, [cut_unevenly(use.account, value)])))
 
 
 def _resized(use: MeshUse) -> Iterator[Uneven]:
+    def padded(changed: set[int], value: Value) -> list[Uneven]:
+        dimensions = () if is_part_of_roll(value) else padded_dimensions(value, use.account.spec(value))
+        return [found for found in dimensions if found.dimension in changed]
+
     possible = _axis_products(use)
-    for op, old, new in _of_each_kind(use, *_RESIZING):
+    for ops, old, new in _by_shapes(use, *_RESIZING):
         changed = {index for index, sizes in enumerate(zip(old, new, strict=False)) if sizes[0] != sizes[1] > 1}
-        growths = [-(-new[index] // ways) * ways / new[index] for index in changed for ways in possible]
+        growth = max((-(-new[index] // ways) * ways / new[index] for index in changed for ways in possible), default=1)
         # A slice that pads little also moves little. XLA gathers the operands of any uneven concatenation.
-        if max(growths, default=1) > (1 if op.opcode == "concatenate" else MUCH_PADDING) and _counts(op):
-            value = use.account.graph.values(op)[0]
-            padded = () if is_part_of_roll(value) else padded_dimensions(value, use.account.spec(value))
-            yield from (found for found in padded if found.dimension in changed)
+        costly = [op for op in ops if growth > (1 if op.opcode == "concatenate" else MUCH_PADDING)]
+        yield from _first_found(use, costly, partial(padded, changed))

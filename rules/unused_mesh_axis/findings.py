@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
+from math import fsum
 
 from hlolint.analysis.advice import Advice
 from hlolint.analysis.attribution import attribution_of
@@ -76,7 +77,7 @@ class Reporter:
         severity, cost = self._memory_severity(held * forms), self._memory(held)
         if transfers:
             step = self._use.step
-            time = step.cost(sum(step.seconds_of(transfer.instruction) for transfer in transfers))
+            time = step.cost(fsum(step.seconds_of(transfer.instruction) for transfer in transfers))  # in any order
             is_slow = step.seconds >= _LEAST_STEP_SECONDS
             if (time.share or 0.0) >= self._rule.options["min_share"] and (is_slow or held >= _LEAST_BYTES):
                 severity = "warning" if is_slow else severity or "note"

@@ -92,6 +92,11 @@ def shifting(name, shift):
     compile_step(run, array((8, 1024, 1024), "d"), array((8, 8192, 1024), "d"), array((1, 8192, 1024)))
 
 
+def roll_then_cut(new, rows):
+    rolled = jnp.roll(rows, 1, 0)
+    return jnp.concatenate([new, rolled[:-1]])
+
+
 table = (8_000_000, 128)
 train(
     forgotten_table,
@@ -108,3 +113,4 @@ compile_step(orthogonalize, array((16, 2048, 4096), None, "d"))
 shifting("cut_and_join", lambda new, rows: jnp.concatenate([new, rows[:-1]]))
 shifting("join_and_cut", lambda new, rows: jnp.concatenate([rows, new])[1:])
 shifting("rolled", lambda new, rows: jnp.where(jnp.arange(8)[:, None, None] == 0, new, jnp.roll(rows, 1, 0)))
+shifting("roll_then_cut", roll_then_cut)

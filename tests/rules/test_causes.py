@@ -79,7 +79,7 @@ def test_an_array_that_is_multiplied_with_itself_gets_the_axis_on_the_batch(find
     assert "P('d', None, None)" in finding["help"]
 
 
-@pytest.mark.parametrize(("name", "shift"), [("cut_and_join", 1), ("join_and_cut", -1)])
+@pytest.mark.parametrize(("name", "shift"), [("cut_and_join", 1), ("join_and_cut", -1), ("roll_then_cut", 1)])
 def test_a_shift_along_a_split_dimension_is_told_to_roll(findings, name, shift):
     (finding,) = findings(name, "--select", "uneven-sharding")
     assert f"`jnp.roll(x, {shift}, axis)`" in finding["help"]

@@ -59,7 +59,7 @@ class Repeat:
         spent = sum(map(step.seconds_of_product, self.products))
         if self._module is step.module:
             launched = {launcher_of(value.instruction) for value in self._results}
-            spent = sum(step.kernels[op][1].seconds * step.kernels[op][0].runs for op in launched & step.kernels.keys())
+            spent = sum(price.seconds * kernel.runs for op, (kernel, price) in step.kernels.items() if op in launched)
         return spent * (1 - 1 / self.ways)
 
     @cached_property
