@@ -18,6 +18,8 @@ from hlolint.graph import DeviceGrid, declared_sharding, walk
 from hlolint.hlo import Instruction
 
 _MOST_REPAIRS = 48
+_MOST_BEFORE_NAMES = 4
+"""Of repairs. Names always lead a little further, so after more of them the search is lost."""
 _MOST_TRIALS = 12
 _MOST_SUSPECTS = 400
 _SLACK = 4
@@ -39,7 +41,9 @@ def repairs(relation: Relation) -> Iterator[Repair]:
     memory: _Memory = {}
     while relation.gaps and len(relation.assumed) < _MOST_REPAIRS:
         candidates, gap = _Candidates(relation), relation.gaps[0]
-        best = _best(relation, candidates.near(gap), memory) or _best(relation, candidates.beyond(gap), memory)
+        searches = [candidates.near, candidates.beyond]
+        searches += [candidates.by_name] if len(relation.assumed) < _MOST_BEFORE_NAMES else []
+        best = next(filter(None, (_best(relation, search(gap), memory) for search in searches)), None)
         if best is None:
             return
         yield best
@@ -67,6 +71,11 @@ def _best(relation: Relation, candidates: list[tuple[FlowNode, Tile]], memory: _
 def _progress(relation: Relation) -> int:
     plain = sum(isinstance(value, View | Patchwork) for value in relation.values.values())
     return 1000 * sum(relation.proved) + plain - 2 * len(relation.gaps)
+
+
+def _is_namesake(whole: FlowNode, node: FlowNode) -> bool:
+    original, compiled = whole.instruction, node.instruction
+    return whole.kind == node.kind and original.op_name == compiled.op_name and original.stack[:1] == compiled.stack[:1]
 
 
 def _annotations(instruction: Instruction) -> Iterator[Instruction]:
@@ -111,7 +120,7 @@ class _Candidates:
     def __init__(self, relation: Relation) -> None:
         self._relation = relation
         original = relation.pairing.original
-        held = relation.held_terms()
+        self._held = held = relation.held_terms()
         relation.terms.charge(len(original.values) // 16)
         self._holders: dict[Term, list[FlowNode]] = {}
         self._sums: dict[Term, list[FlowNode]] = {}
@@ -157,6 +166,8 @@ class _Candidates:
 
         list(islice(walk(starts, earlier), _MOST_SUSPECTS))
         last = [(gap.node, gap.expected)] if gap.expected and gap.node.kind not in ("input", "carry") else []
+        if gap.node.instruction.op_name and not loop:
+            last += [(gap.node, tile) for tile in islice(self._namesake_tiles(gap.node), 1)]
         found = sorted(dict.fromkeys(found), key=lambda pair: pair[0].number)
         if len(found) > _MOST_TRIALS:
             found = found[: _MOST_TRIALS - 2] + found[-2:]
@@ -172,6 +183,31 @@ class _Candidates:
         if made.keys() & relation.assumed:
             return []
         return [(node, tile) for node in list(made)[1:][-_MOST_TRIALS:] for tile in self._tiles_for(node)[:1]]
+
+    def by_name(self, gap: Gap) -> list[tuple[FlowNode, Tile]]:
+        """The first ops from the gap on, each with its namesakes. The op at fault may have left no node at all."""
+        relation, after = self._relation, {gap.node: None}
+        for node in relation.values:
+            if not after.keys().isdisjoint(node.operands):
+                after[node] = None
+        named = (node for node in after if node.instruction.op_name and node not in relation.assumed)
+        first = islice((node for node in named if not relation.unrolled_around(node)), _MOST_TRIALS)
+        pairs = ((node, tile) for node in first for tile in islice(self._namesake_tiles(node), 2))
+        return list(islice(pairs, _MOST_TRIALS))
+
+    def _namesake_tiles(self, node: FlowNode) -> Iterator[Tile]:
+        """Of those that the proof has not met. One that shares an operand with the node comes first."""
+        relation, values = self._relation, self._relation.pairing.original.values
+        relation.terms.charge(len(values) // 64)
+        read = {term for own in node.operands if (value := relation.values.get(own)) for term in terms_in(value)}
+        alike = (whole for whole in values if _is_namesake(whole, node) and self._may_be(node, whole))
+        wholes = [whole for whole in alike if not terms_in(values[whole]).keys() <= self._held]
+        wholes.sort(key=lambda whole: all(read.isdisjoint(terms_in(values[own])) for own in whole.operands))
+        return (tile for whole in wholes for tile in self._tiles_of(whole, node))
+
+    def _may_be(self, node: FlowNode, whole: FlowNode) -> bool:
+        around = [self._relation.inductions.get(loop) for loop in node.loops]
+        return whole.type == node.type and whole.loops == around[: len(whole.loops)]
 
     def _tiles_for(self, node: FlowNode) -> list[Tile]:
         """Of the nodes of the original that this one could stand for."""
@@ -190,12 +226,8 @@ class _Candidates:
         name = node.instruction.op_name
         namesakes = [whole for whole in self._next if not name or node.carry or whole.instruction.op_name == name]
         namesakes.sort(key=lambda whole: (whole not in sums, whole.kind != node.kind))
-        around = [relation.inductions.get(loop) for loop in node.loops]
-        wholes = (
-            own
-            for own in dict.fromkeys([*sums[:4], *namesakes, *alike])
-            if own.type == node.type and own.loops == around[: len(own.loops)]
-        )
+        alike.sort(key=lambda whole: not _is_namesake(whole, node))
+        wholes = (own for own in dict.fromkeys([*sums[:4], *namesakes, *alike]) if self._may_be(node, own))
         return list(islice((tile for whole in wholes for tile in self._tiles_of(whole, node)), 8))
 
     def _tiles_of(self, whole: FlowNode, node: FlowNode) -> Iterator[Tile]:

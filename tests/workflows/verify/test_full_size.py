@@ -159,6 +159,15 @@ def test_a_fault_is_found_where_only_the_last_op_made_of_one_holds_a_tile(tmp_pa
     assert only_finding(RULE, tmp_path)["data"]["rests_on"] == "operands"
 
 
+def test_a_wrong_element_is_followed_to_the_output_that_is_then_proved(tmp_path):
+    """The other output reads it too, but stays unproved, since its kernel has other settings."""
+    kernel = 'k = f32[] custom-call(s), custom_call_target="kernel", backend_config="{}"'
+    outputs = "n = f32[] negate(s); y = (f32[], f32[]) tuple(k, n)"
+    before = f"{SUM}; {kernel.format('a')}, {WHOLE}; {outputs}, sharding={{{{replicated}}, {{replicated}}}}"
+    write_partitioning(tmp_path, before, f"{PARTIAL_SUM}; {kernel.format('b')}; {outputs}")
+    assert only_finding(RULE, tmp_path)["data"]["output"] == 1
+
+
 def test_a_look_up_that_misses_a_shard_is_not_called_a_sum(tmp_path):
     gather = "offset_dims={}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=1, slice_sizes={1}"
     ids = f"i = s32[8] parameter(1), {WHOLE}"

@@ -125,7 +125,7 @@ class TileComparison(NamedTuple):
         meter, compared, size = self.allowance.meter, 0, _Batch(count, 2)
         end = meter.spent + work
         # A single index has only one value in each trial, so all trials are made, if need be with fewer samples.
-        last_end = end + meter.portion if len(trials) > 4 else end
+        last_end = end + meter.portion if len(trials) > 5 else end
         try:
             for number, draws in enumerate(trials):
                 if number and meter.spent >= last_end:
@@ -147,6 +147,12 @@ class TileComparison(NamedTuple):
         except CannotRun:
             return SampleResult(0, obstacle=CannotRun)
         return SampleResult(compared)
+
+    def mismatch_among(self, draws: Draws, keys: Array) -> Mismatch | None:
+        meter, start, keys = self.allowance.meter, self.allowance.meter.spent, keys[:_MOST_SAMPLES]
+        expected = self.expected(self.elements(draws, True), keys)
+        actual = self.elements(draws, False).values(self.node, keys)
+        return self._mismatch(draws, _Values(_Batch(len(keys), 1), keys, expected, actual, max(meter.spent - start, 1)))
 
     def _largest(self, draws: Draws, sampled: Callable[[_Batch], Array], size: _Batch, work: int) -> _Values:
         """Takes fewer samples until they fit. What an element costs shows only as it is computed."""

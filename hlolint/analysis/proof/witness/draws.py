@@ -8,11 +8,12 @@ import numpy as np
 from hlolint.analysis.index_ranges import IndexRange, index_ranges, starts_at_edges
 from hlolint.analysis.proof.domain.scalar_ops import integer_range
 from hlolint.analysis.proof.flow import ArrayFlow, FlowNode, sources
-from hlolint.graph import walk
+from hlolint.graph import reducer_of, walk
 from hlolint.interpret.values import Array, held_dtype, is_float, rounded
 
-_MOST_BOUNDS = 16
+_MOST_BOUNDS = 64
 _ROUNDS_FOR_SCALARS = 8
+_LONG_ROW = 256
 
 
 def index_bounds(flow: ArrayFlow) -> dict[FlowNode, list[IndexRange]]:
@@ -24,9 +25,15 @@ def index_bounds(flow: ArrayFlow) -> dict[FlowNode, list[IndexRange]]:
                 indices.setdefault(bound, []).append(node.operands[number])
     bounds: dict[FlowNode, list[IndexRange]] = {}
     for bound in sorted(indices)[:_MOST_BOUNDS]:
-        for node in walk(indices[bound], lambda own: (source for source in sources(own) if source.type[0] in "su")):
+        for node in walk(indices[bound], _made_of):
             bounds.setdefault(node, []).append(bound)
     return bounds
+
+
+def _made_of(node: FlowNode) -> list[FlowNode]:
+    """An index that is looked up in a table is the table's entry, and says nothing of the index into the table."""
+    is_look_up = node.kind in ("gather", "dynamic-slice")
+    return [source for source in (node.operands[:1] if is_look_up else sources(node)) if source.type[0] in "su"]
 
 
 def _hashed(positions: Array, salt: int) -> Array:
@@ -50,6 +57,8 @@ class Draws(NamedTuple):
     """Whether some indices are out of range."""
     is_nudged: bool = False
     """Whether each float is moved a little, so that no two results tie by chance."""
+    has_outliers: bool = False
+    """Whether a few floats are far larger than the rest. Otherwise all shards of a long row have the same maximum."""
 
     def values(self, node: FlowNode, salt: int, positions: Array) -> Array:
         """For elements of an array of the node's type. Arrays with another salt are unrelated."""
@@ -69,6 +78,8 @@ class Draws(NamedTuple):
         """Long sums would saturate `tanh`, so most are small and signed. Positive ones suit roots and logarithms."""
         values = (bits % 2**15 - 2**14 + 0.5) / 2**14
         values = (values, values / 2 + 1, values / 64)[self.round % 3]
+        if self.has_outliers:
+            values = -np.sign(values) * np.log(((bits >> 15) % 2**30 + 0.5) / 2**30)
         values = rounded(values, {"c64": "f32", "c128": "f64"}.get(element_type, element_type))
         return values * (1 + (1 + (bits >> 40) % 4096 / 4096) / 2**12) if self.is_nudged else values
 
@@ -89,10 +100,18 @@ class Draws(NamedTuple):
 
 
 def trials(
-    bounds: dict[FlowNode, list[IndexRange]], free: list[FlowNode], is_sparse: bool, partitions: int, seed: int
+    bounds: dict[FlowNode, list[IndexRange]], free: list[FlowNode], ops: list[FlowNode], partitions: int, seed: int
 ) -> list[Draws]:
-    """For a value that rests on the `free` nodes. The most telling come first, and those out of range last."""
+    """For a value that the `ops` make of the `free` nodes. The most telling come first, those out of range last."""
     indices = [node for node in free if node in bounds]
     rounds = _ROUNDS_FOR_SCALARS if any(prod(node.shape) == 1 for node in indices) else 3
+    is_sparse = any(node.kind == "scatter" for node in ops)
     in_range = [Draws(bounds, partitions, seed, number, is_sparse) for number in range(rounds if free else 1)]
-    return in_range + [trial._replace(is_beyond=True) for trial in in_range[: rounds if rounds > 3 else 1] if indices]
+    beyond = [trial._replace(is_beyond=True) for trial in in_range[: rounds if rounds > 3 else 1] if indices]
+    with_outliers = [in_range[0]._replace(has_outliers=True)] if any(map(_is_long_extreme, ops)) else []
+    return in_range + with_outliers + beyond
+
+
+def _is_long_extreme(node: FlowNode) -> bool:
+    is_extreme = node.kind == "reduce" and reducer_of(node.instruction) in ("maximum", "minimum")
+    return is_extreme and prod(node.operands[0].shape) >= _LONG_ROW * prod(node.shape)

@@ -76,11 +76,10 @@ class EndToEnd:
             comparison = TileComparison(self.compiled.outputs[output], tile, self.grid, self._given, allowance)
             behind = list(walk([tile.whole], sources))
             free = [node for node in behind if node.kind == "input"]
-            has_scatter = any(node.kind == "scatter" for node in behind)
             work = min(max(end - meter.spent, 0) // (2 * (len(outputs) - done)), meter.portion)
             count = next((n for n in (256, 64, 16) if is_shallow(self.original, output, min(work, 10**9), n)), 2)
             outcome = comparison.run(
-                trials(bounds, free, has_scatter, self.grid.partitions, allowance.seed), work, count=count
+                trials(bounds, free, behind, self.grid.partitions, allowance.seed), work, count=count
             )
             if outcome.mismatch:
                 return Sampling(self._witness(comparison, outcome.mismatch, output, free))

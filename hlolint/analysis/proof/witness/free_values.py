@@ -19,6 +19,7 @@ from hlolint.analysis.proof.witness.draws import Draws
 from hlolint.analysis.proof.witness.elements import Given, points_of
 from hlolint.analysis.proof.witness.moving import as_array
 from hlolint.graph import walk
+from hlolint.hlo.ops import ELEMENTWISE
 from hlolint.interpret.errors import CannotRun
 from hlolint.interpret.tiles import PADDING
 from hlolint.interpret.values import Array, is_float
@@ -28,12 +29,22 @@ _ALWAYS_FREE = ("input", "carry", "result")
 
 
 class FreeValues:
-    """For one node of each stage. The `doubted` nodes of the compiled stage, and all after them, are computed."""
+    """For one node of each stage. The `doubted` nodes of the compiled stage, and all after them, are computed.
+
+    So are whole numbers and uneven tiles, whose ranges and padding the partitioner may rely on. Where that leads too
+    deep, `is_shallow` frees these as well. The padding is then NaN, which is never taken for a difference.
+    """
 
     def __init__(
-        self, relation: Relation, original: FlowNode, compiled: FlowNode, doubted: Collection[FlowNode]
+        self,
+        relation: Relation,
+        original: FlowNode,
+        compiled: FlowNode,
+        doubted: Collection[FlowNode],
+        *,
+        is_shallow: bool,
     ) -> None:
-        self._relation, self._terms = relation, relation.terms
+        self._relation, self._terms, self._is_shallow = relation, relation.terms, is_shallow
         self._opened: set[Term] = set()
         self._tainted = set(doubted)
         for node in relation.pairing.flow.all_nodes():
@@ -48,21 +59,25 @@ class FreeValues:
         while True:
             self._terms.charge(8)
             wanted, used = self._rests_on(original, True), self._rests_on(compiled, False)
-            tied = [
-                term for term in wanted | used if term.tag not in _ALWAYS_FREE and self._may_be_tied(term, wanted, used)
-            ]
+            absent = ELEMENTWISE - {node.kind for node in self._cone(compiled, False)}
+            terms = (term for term in wanted | used if term.tag not in _ALWAYS_FREE)
+            tied = [term for term in terms if self._may_be_tied(term, wanted, used, absent)]
             if not tied:
                 break
             self._opened.add(max(tied, key=lambda term: term.number))
         self.makers: list[FlowNode] = [self._terms.makers[term.number] for term in wanted | used]
-        self.has_scatter = any(node.kind == "scatter" for node in self._cone(original, True))
+        self.ops = list(self._cone(original, True))
+        """Of the original, from the free values to the node."""
 
     def _all_sources(self, node: FlowNode) -> list[FlowNode]:
         """The result of one of the partitioner's loops depends on all that the loop reads."""
         return node.carry.loop.inputs if node.kind == "result" and node.carry else node.operands
 
-    def _may_be_tied(self, term: Term, wanted: set[Term], used: set[Term]) -> bool:
-        """Whether one stage may compute what the other takes as given. The two would then differ for no reason."""
+    def _may_be_tied(self, term: Term, wanted: set[Term], used: set[Term], absent: Collection[str]) -> bool:
+        """Whether one stage may compute what the other takes as given. The two would then differ for no reason.
+
+        The compiled stage cannot compute it through the kinds of op that are `absent` from it.
+        """
         if term not in wanted or term not in used:
             return True
         earliest = min(own.number for own in used)
@@ -74,6 +89,7 @@ class FreeValues:
                 operands = terms_in(mosaic) if mosaic else own.operands
                 known[own] = (
                     own.number > earliest
+                    and (mosaic is not None or self._terms.makers[own.number].kind not in absent)
                     and bool(operands)
                     and all(x.is_known or x in used or follows(x) for x in operands)
                 )
@@ -92,19 +108,16 @@ class FreeValues:
         if value is None or (not is_original and node in self._tainted):
             return None
         if isinstance(value, Patchwork):  # an uneven tile
-            is_state = node.kind == "input" or node.carry is not None
-            return (
-                value
-                if is_state and all(isinstance(cell, View) and self._is_free(cell.term) for _, cell in value.pieces)
-                else None
-            )
+            takes_nan = self._is_shallow and is_float(node.type) and value.background is None
+            may_be_free = node.kind == "input" or node.carry is not None or takes_nan
+            cells = (cell for _, cell in value.pieces)
+            return value if may_be_free and all(isinstance(c, View) and self._is_free(c.term) for c in cells) else None
         return value if isinstance(value, View) and self._is_free(value.term) else None
 
     def _is_free(self, term: Term) -> bool:
         if term.is_known or term in self._opened or term.tag == "mosaic" or isinstance(term.tag, Dilation):
             return False
-        # The partitioner relies on what it has done to an index, so integers are computed where that is cheap.
-        return not isinstance(term.tag, ScalarOp) or is_float(self._terms.makers[term.number].type)
+        return self._is_shallow or not isinstance(term.tag, ScalarOp) or is_float(self._terms.makers[term.number].type)
 
     def _cone(self, node: FlowNode, is_original: bool) -> Iterator[FlowNode]:
         return walk([node], lambda own: () if self._free(own, is_original) else sources(own))
@@ -125,7 +138,8 @@ class FreeValues:
             devices, index = points_of(keys, node.shape)
             if isinstance(value, View):
                 return self._drawn(draws, value, devices, index)
-            return self._drawn_in_pieces(draws, value, devices, index)
+            padding = PADDING if node.kind == "input" or node.carry else np.nan
+            return self._drawn_in_pieces(draws, value, devices, index, np.full(devices.shape, padding))
 
         return given
 
@@ -140,8 +154,10 @@ class FreeValues:
         values = draws.values(self._terms.makers[view.term.number], view.term.number, positions)
         return np.clip(values, *view.term.bounds) if view.term.bounds else values
 
-    def _drawn_in_pieces(self, draws: Draws, value: Patchwork, devices: Array, index: list[Array]) -> Array:
-        count, result = self._terms.grid.devices, np.full(devices.shape, PADDING)
+    def _drawn_in_pieces(
+        self, draws: Draws, value: Patchwork, devices: Array, index: list[Array], result: Array
+    ) -> Array:
+        count = self._terms.grid.devices
         for box, view in value.pieces:
             assert isinstance(view, View)
             own = [at - as_array(start, count)[devices] for at, start in zip(index, box.starts, strict=True)]

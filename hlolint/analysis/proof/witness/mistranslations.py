@@ -1,6 +1,7 @@
 """Tests the nodes at which a proof needs repair. One is reported only with a wrong element that reaches an output."""
 
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from math import prod
 from typing import NamedTuple
@@ -18,14 +19,16 @@ from hlolint.analysis.proof.repairs import Repair, repairs
 from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison
 from hlolint.analysis.proof.witness.counting import Miscount, miscounts
 from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
-from hlolint.analysis.proof.witness.elements import Elements, points_of
+from hlolint.analysis.proof.witness.elements import Elements
 from hlolint.analysis.proof.witness.free_values import FreeValues
-from hlolint.analysis.proof.witness.reach import Reach, Ways, Worlds
+from hlolint.analysis.proof.witness.reach import Reach, Ways
+from hlolint.analysis.proof.witness.worlds import Spot, Worlds, are_unequal, key_of, spots_of
 from hlolint.interpret.errors import CannotRun, OverBudget
 from hlolint.interpret.values import Array
 
 _LONGEST_COMPUTED_SUM = 1 << 15
 _MOST_COUNTS = 512
+_MOST_FOLLOWED = 4
 _WORK_FOR_A_RETRY = 30_000_000
 
 
@@ -37,6 +40,7 @@ class _Outcome(NamedTuple):
     """False if it may come out otherwise once more is proved."""
     needs_a_way: bool = False
     """Whether an element is wrong, which only matters if the node leads to an output."""
+    is_too_deep: bool = False
 
 
 def sample_repairs(failed: Relation, allowance: Allowance) -> Sampling:
@@ -67,7 +71,10 @@ def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance:
         doubted = [own.node for own in made if own.node not in outcomes or not outcomes[own.node].agreed]
         # The first nodes get the most, so that many of them do not take long.
         work = min(meter.left // 4, max(meter.portion - meter.spent // 4, meter.portion // 4))
-        outcomes[repair.node] = outcome = _Test(ways, repair, doubted, allowance).run(work)
+        outcome = _Test(ways, repair, doubted, allowance, is_shallow=False).run(work)
+        if outcome.is_too_deep:
+            outcome = _Test(ways, repair, doubted, allowance, is_shallow=True).run(work)
+        outcomes[repair.node] = outcome
         if outcome.witness:
             return outcome.witness
     return None
@@ -76,22 +83,26 @@ def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance:
 class _Test:
     """Of one of the assumptions of a proof."""
 
-    def __init__(self, ways: Ways, repair: Repair, doubted: list[FlowNode], allowance: Allowance) -> None:
+    def __init__(
+        self, ways: Ways, repair: Repair, doubted: list[FlowNode], allowance: Allowance, *, is_shallow: bool
+    ) -> None:
         node, self._cause, earlier, _ = repair
         self._ways, relation = ways, ways.relation
         self._relation, self._node, self._tile, self._seed = relation, node, relation.assumed[node], allowance.seed
         self._actual, self._expected = earlier.values.get(node), relation.pairing.value_of(self._tile)
         self._is_on_firm_ground = set(earlier.assumed).isdisjoint(doubted)
-        self._grid = relation.terms.grid
-        free = FreeValues(relation, self._tile.whole, node, doubted)
+        self._grid, self._meter = relation.terms.grid, allowance.meter
+        free = FreeValues(relation, self._tile.whole, node, doubted, is_shallow=is_shallow)
         self._comparison = TileComparison(node, self._tile, self._grid, free.given, allowance)
         self._trials = trials(
             index_bounds(relation.pairing.original.flow),
             free.makers,
-            free.has_scatter,
+            free.ops,
             self._grid.partitions,
             allowance.seed,
         )
+        if is_shallow:  # the program may have kept a free index in range
+            self._trials = [trial for trial in self._trials if not trial.is_beyond]
 
     def run(self, work: int) -> _Outcome:
         counts = list(islice(miscounts(self._relation.terms, self._actual, self._expected), _MOST_COUNTS))
@@ -103,14 +114,15 @@ class _Test:
             return _Outcome(self._reaching(result.mismatch, doubtful), is_final=False, needs_a_way=True)
         if result.compared >= min(ENOUGH, prod(self._node.shape)) and not counts and self._can_agree:
             return _Outcome(agreed=result.compared)
-        return _Outcome(is_final=result.obstacle is not CannotRun and (self._is_on_firm_ground or not counts))
+        is_final = result.obstacle is not CannotRun and (self._is_on_firm_ground or not counts)
+        return _Outcome(is_final=is_final, is_too_deep=result.obstacle is not None)
 
     def _reaching(self, first: Mismatch, doubtful: list[Box]) -> Witness | None:
         """A wrong element may be masked by `relu`, or lost in the root of a negative sum. Other trials find others."""
-        later, meter = self._trials[self._trials.index(first.draws) + 1 :], self._comparison.allowance.meter
+        later = self._trials[self._trials.index(first.draws) + 1 :]
         others = (self._comparison.run([draws], _WORK_FOR_A_RETRY, doubtful, ENOUGH).mismatch for draws in later)
         if self._node in self._ways.leading_out:
-            with suppress(OverBudget), meter.limited(meter.portion):
+            with suppress(OverBudget), self._meter.limited(self._meter.portion):
                 return next(filter(None, map(self._computed, filter(None, chain([first], others)))), None)
         return None
 
@@ -137,42 +149,57 @@ class _Test:
 
     def _counted(self, counts: list[Miscount]) -> Witness | None:
         """If the sum is sliced next, only a few devices keep its first element."""
-        reach = Reach(self._ways, Worlds(lambda: self._comparison.elements(self._trials[0], False), None, False))
+        reach = Reach(self._ways, Worlds(partial(self._comparison.elements, self._trials[0], False), None, self._meter))
         at = (0,) * len(self._node.shape)
-        for count in counts:
-            if (output := reach.output_from(self._node, count.device, at)) is not None:
-                found = self._witness(output, count.device, at, count.expected, count.actual)
-                return found._replace(rests_on="one-term", is_look_up=counts[0].is_look_up)
-        return None
+        by_device = {count.device: count for count in counts}
+        found = reach.arrival_from(self._node, [(device, at) for device in by_device])
+        if found is None:
+            return None
+        (device, _), arrival = found
+        witness = self._witness(arrival.output, device, at, by_device[device].expected, by_device[device].actual)
+        return witness._replace(rests_on="one-term", is_look_up=counts[0].is_look_up)
 
     def _computed(self, mismatch: Mismatch) -> Witness | None:
-        draws, machine = mismatch.draws, mismatch.original.machine
-        reach = Reach(
-            self._ways,
-            Worlds(lambda: self._comparison.elements(draws, False), lambda: self._repaired(draws), draws.is_beyond),
+        draws = mismatch.draws
+        actual, repaired = partial(self._comparison.elements, draws, False), partial(self._repaired, draws)
+        worlds = Worlds(actual, repaired, self._meter, is_beyond=draws.is_beyond)
+        spots = spots_of(mismatch.keys[:_MOST_FOLLOWED], self._node.shape)
+        found = Reach(self._ways, worlds).arrival_from(self._node, spots)
+        if found is None:
+            return None
+        spot, (output, searched) = found
+        number = spots.index(spot)
+        if searched:
+            if (behind := self._wrong_behind(draws, *searched)) is None:
+                return None
+            mismatch, number, [spot] = behind, 0, spots_of(behind.keys[:1], self._node.shape)
+        machine = mismatch.original.machine
+        return self._witness(output, *spot, mismatch.expected[number].item(), mismatch.actual[number].item())._replace(
+            out_of_range=next(iter(machine.out_of_range), self._tile.whole.instruction) if draws.is_beyond else None,
+            breach=next(((kind, op) for op, kind in machine.breaches.items()), None),
         )
-        for key, expected, actual in islice(zip(*mismatch[1:4], strict=True), 4):
-            devices, index = points_of(np.array([key]), self._node.shape)
-            device, at = int(devices[0]), tuple(int(own[0]) for own in index)
-            if (output := reach.output_from(self._node, device, at)) is not None:
-                return self._witness(output, device, at, expected.item(), actual.item())._replace(
-                    out_of_range=next(iter(machine.out_of_range), self._tile.whole.instruction)
-                    if draws.is_beyond
-                    else None,
-                    breach=next(((kind, op) for op, kind in machine.breaches.items()), None),
-                )
-        return None
 
-    def _repaired(self, draws: Draws) -> Elements:
-        """The compiled stage, with the original's values at the node."""
+    def _wrong_behind(self, draws: Draws, later: FlowNode, spot: Spot) -> Mismatch | None:
+        """Confirms the wrong elements of the node that an element of a later one is computed from."""
+        repaired: list[Array] = []
+        self._repaired(draws, repaired).values(later, key_of(later, spot))
+        return self._comparison.mismatch_among(draws, np.unique(np.concatenate(repaired))) if repaired else None
+
+    def _repaired(self, draws: Draws, noted: list[Array] | None = None) -> Elements:
+        """The compiled stage, with the original's values where the node is wrong. Their keys are `noted`."""
         comparison = self._comparison
         usual, original = comparison.given(draws, False), comparison.elements(draws, True)
 
         def given(node: FlowNode, keys: Array) -> Array | None:
             if node is not self._node:
                 return usual(node, keys)
-            values, is_data = comparison.elements(draws, False).values(node, keys).copy(), comparison.is_data(keys)
-            values[is_data] = comparison.expected(original, keys[is_data])
+            values = comparison.elements(draws, False).values(node, keys).copy()
+            data = np.flatnonzero(comparison.is_data(keys))
+            expected = comparison.expected(original, keys[data])
+            is_wrong = are_unequal(values[data], expected)
+            values[data[is_wrong]] = expected[is_wrong]
+            if noted is not None:
+                noted.append(keys[data[is_wrong]])
             return values
 
         return Elements(self._node.instruction.module, self._grid, given, comparison.allowance)

@@ -5,44 +5,31 @@ as that is cheap, each op on the way is computed twice: as it is, and as it woul
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import prod
 from random import Random
 from typing import NamedTuple
-
-import numpy as np
 
 from hlolint.analysis.proof.domain.matching import terms_in
 from hlolint.analysis.proof.domain.per_device import on_device
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.relating import Relation
-from hlolint.analysis.proof.witness.comparing import are_far_apart
-from hlolint.analysis.proof.witness.elements import Elements, Points
-from hlolint.analysis.proof.witness.successors import ElementRead, successors
+from hlolint.analysis.proof.witness.successors import ElementRead, likely_places, successors
+from hlolint.analysis.proof.witness.worlds import Spot, Worlds
 from hlolint.graph import reducer_of, trip_count, walk
-from hlolint.interpret.errors import CannotRun
-from hlolint.interpret.values import Array
+from hlolint.interpret.values import is_float
 
 _MOVES = (
     *("all-gather", "all-to-all", "broadcast", "collective-permute", "concatenate", "convert", "dynamic-slice"),
     *("dynamic-update-slice", "pad", "reshape", "reverse", "slice", "transpose"),
 )
-_COMPUTED_STEPS = 4
-_WORK_FOR_A_STEP = 150_000_000
+_STEP = 4
+_COMPUTED_STEPS = 4 * _STEP
+_MOST_SEARCHES = 6
 _MOST_VISITS = 200
 """Of one node."""
 _MOST_PLACES = 20_000
-
-
-class Worlds(NamedTuple):
-    """The compiled stage on the witness's values."""
-
-    actual: Callable[[], Elements]
-    repaired: Callable[[], Elements] | None
-    """With the right value in place of the wrong one. None if that is too costly to compute."""
-    is_beyond: bool
-    """Whether the witness needs an index out of range, which programs tend to mask later."""
 
 
 class _Place(NamedTuple):
@@ -52,12 +39,13 @@ class _Place(NamedTuple):
     steps_to_compute: int
     is_consumed: bool = False
     """Whether an op of the original's has read it. The partitioner cannot make up for a fault after that."""
+    searched: tuple[FlowNode, Spot] | None = None
 
 
-def _is_sum_of_one(node: FlowNode) -> bool:
-    """JAX drops dimensions of size 1 in this way, in the gradient of a broadcast."""
+def _only_moves(node: FlowNode) -> bool:
+    """JAX drops dimensions of size 1 with a sum, in the gradient of a broadcast."""
     is_sum = node.kind == "reduce" and reducer_of(node.instruction) == "add"
-    return is_sum and prod(node.shape) == prod(node.operands[0].shape)
+    return node.kind in _MOVES or (is_sum and prod(node.shape) == prod(node.operands[0].shape))
 
 
 class Ways:
@@ -95,15 +83,32 @@ class Ways:
         return sorted(uses, key=lambda use: (use[0].kind == "carry", -use[0].number))
 
 
+class Arrival(NamedTuple):
+    output: int
+    searched: tuple[FlowNode, Spot] | None
+    """The last element on the way that a search found. It may come from another wrong element than the first."""
+
+
 class Reach:
     def __init__(self, ways: Ways, worlds: Worlds) -> None:
         self._ways, self._relation, self._outputs = ways, ways.relation, ways.outputs
         self._worlds, self._random = worlds, Random(0)
+        self._dead_ends: list[tuple[ElementRead, _Place]] = []
 
-    def output_from(self, node: FlowNode, device: int, at: tuple[int, ...]) -> int | None:
+    def arrival_from(self, node: FlowNode, starts: Iterable[Spot]) -> tuple[Spot, Arrival] | None:
+        """The first of these wrong elements that gets to an output."""
         if any(trip_count(loop.node.instruction) == 0 for loop in node.loops):
             return None
-        start = _Place(node, device, at, _COMPUTED_STEPS if self._worlds.repaired else 0)
+        starts = list(starts)
+        for start in starts:
+            if arrival := self._follow(_Place(node, *start, _COMPUTED_STEPS)):
+                return start, arrival
+        for dead_end in islice(self._dead_ends, _MOST_SEARCHES):  # it grows meanwhile
+            if (place := self._searched(*dead_end)) and (arrival := self._follow(place)):
+                return starts[0], arrival
+        return None
+
+    def _follow(self, start: _Place) -> Arrival | None:
         pending = [iter([start])]
         seen: set[tuple[FlowNode, int, tuple[int, ...]]] = set()
         visits: Counter[FlowNode] = Counter()
@@ -112,7 +117,7 @@ class Reach:
             if place is None:
                 pending.pop()
             elif place.node in self._outputs and self._is_data(place):
-                return self._outputs[place.node]
+                return Arrival(self._outputs[place.node], place.searched)
             elif place[:3] not in seen and visits[place.node] < _MOST_VISITS:
                 self._relation.terms.charge()
                 seen.add(place[:3])
@@ -134,29 +139,41 @@ class Reach:
             if number is None:
                 is_state = user.carry is not None and user.carry.loop in relation.inductions
                 at = place.at if is_state else tuple(map(self._random.randrange, user.shape))
-                yield _Place(user, place.device, at, 0, place.is_consumed or not is_state)
+                yield _Place(user, place.device, at, 0, place.is_consumed or not is_state, place.searched)
                 continue
-            read = ElementRead(relation, user, number, place.device, place.at, self._random)
+            read, has_passed = ElementRead(relation, user, number, place.device, place.at, self._random), False
             for device, at in successors(read):
                 following = place._replace(node=user, device=device, at=at)
-                if user.kind in _MOVES or _is_sum_of_one(user):
-                    yield following
-                elif passed := self._through(read, following):
+                if passed := following if _only_moves(user) else self._through(read, following):
+                    has_passed = True
                     yield passed
+            if not has_passed and place.steps_to_compute and all(own.user is not user for own, _ in self._dead_ends):
+                self._dead_ends.append((read, place))
+
+    def _searched(self, read: ElementRead, place: _Place) -> _Place | None:
+        """Past an op that did not pass the element on. An index may lead elsewhere, and others may be wrong too."""
+        user = read.user
+        spot = self._worlds.difference_near(user, likely_places(read), self._relation.terms.grid.devices)
+        if spot is None:
+            return None
+        found = place._replace(node=user, device=spot[0], at=spot[1], searched=(user, spot))
+        return self._computed(found._replace(is_consumed=place.is_consumed or self._makes_a_term(read)))
+
+    def _makes_a_term(self, read: ElementRead) -> bool:
+        before, after = self._relation.values[read.operand], self._relation.values[read.user]
+        return before is not None and after is not None and not terms_in(after).keys() <= terms_in(before).keys()
+
+    def _computed(self, place: _Place) -> _Place:
+        """Whole numbers are cheap to follow, and it is they that are masked and clamped."""
+        used = _STEP if is_float(place.node.type) else 1
+        return place._replace(steps_to_compute=max(place.steps_to_compute - used, 0))
 
     def _through(self, read: ElementRead, place: _Place) -> _Place | None:
         """The place after an op that computes, unless the difference ends there."""
-        values = self._relation.values
-        before, after = values[read.operand], values[read.user]
-        is_new = before is not None and after is not None and not terms_in(after).keys() <= terms_in(before).keys()
-        place = place._replace(is_consumed=place.is_consumed or is_new)
-        if place.steps_to_compute and self._worlds.repaired:
-            actual = self._element(self._worlds.actual, place.node, place)
-            repaired = None if actual is None else self._element(self._worlds.repaired, place.node, place)
-            if actual is not None and repaired is not None:
-                # Far less than a wrong result must differ by, since a sum dilutes one wrong term.
-                differs = are_far_apart(repaired, actual, "f64" if actual.dtype.kind in "fc" else place.node.type)[0]
-                return place._replace(steps_to_compute=place.steps_to_compute - 1) if differs else None
+        place = place._replace(is_consumed=place.is_consumed or self._makes_a_term(read))
+        differs = self._worlds.differ_at(place.node, place[1:3]) if place.steps_to_compute else None
+        if differs is not None:
+            return self._computed(place) if differs else None
         is_linear = read.user.kind in ("add", "select", "conditional")
         if not (place.is_consumed or is_linear) or self._is_masked(read, place):
             return None
@@ -174,14 +191,8 @@ class Reach:
         if value is not None and not all(term.is_known for term in terms_in(value)):
             # Some operands let it through, unless it is just these indices that the program masks.
             return bool(needed) and (self._worlds.is_beyond or not place.is_consumed)
-        found = self._element(self._worlds.actual, other, place)
+        found = self._worlds.value(other, place[1:3])
         if found is None or not needed:
             return found is None or not found[0]
         chosen = int(not found[0]) if found.dtype == bool else int(found[0])
         return needed != (chosen + 1 if 0 <= chosen < len(user.operands) - 1 else len(user.operands) - 1)
-
-    def _element(self, world: Callable[[], Elements], node: FlowNode, place: _Place) -> Array | None:
-        elements = world()
-        with suppress(CannotRun), elements.machine.meter.limited(_WORK_FOR_A_STEP):
-            return elements.at(node, Points(np.array([place.device]), place.at if node.shape else ()))
-        return None

@@ -28,6 +28,8 @@ class ElementRead(NamedTuple):
     device: int
     at: tuple[int, ...]
     random: Random
+    is_searching: bool = False
+    """Whether a guess will do, since it is computed."""
 
     @property
     def operand(self) -> FlowNode:
@@ -135,7 +137,7 @@ def _gather(read: ElementRead) -> Iterator[Place]:
     labels, shape = index_labels(read.user.instruction), read.user.shape
     if read.number == 1:
         yield from _by_dimensions(read)
-    elif _has_free_indices(read):
+    elif _has_free_indices(read) or read.is_searching:
         own_dimensions = list(zip(read.at, indexed_dimensions(read.user.instruction), strict=True))
         known = {labels[own.batch]: at for at, own in own_dimensions if own.batch is not None}
         for at, own in own_dimensions:
@@ -146,7 +148,10 @@ def _gather(read: ElementRead) -> Iterator[Place]:
 
 def _scatter(read: ElementRead) -> Iterator[Place]:
     labels = index_labels(read.user.instruction)
-    if len(read.user.operands) != 3 or not _has_free_indices(read) or read.number == 1:
+    if len(read.user.operands) != 3 or not (_has_free_indices(read) or read.is_searching):
+        return
+    if read.number == 1:
+        yield from read.picks({})
         return
     if read.number == 0:
         yield read.device, read.at
@@ -218,3 +223,9 @@ def successors(read: ElementRead) -> Iterator[tuple[int, tuple[int, ...]]]:
     for device, index in dict.fromkeys((device, tuple(index)) for device, index in places):
         if all(0 <= at < size for at, size in zip(index, read.user.shape, strict=True)):
             yield device, index
+
+
+def likely_places(read: ElementRead) -> list[tuple[int, tuple[int, ...]]]:
+    """Where to start a search, if the element has no successor or none that it changes."""
+    guesses = list(successors(read._replace(is_searching=True)))
+    return guesses or [(device, tuple(index)) for device, index in read.picks({})]

@@ -1,0 +1,93 @@
+"""Faults deep in a large program, whose wrong elements are hard to provoke or to follow to an output."""
+
+import re
+
+from tests.support import only_finding
+from tests.support.module_pairs import ALL, SPLIT, SWAP, WHOLE, verify, write_partitioning
+
+RULE, WIDE, SHARD = "partition-changes-result", 2**31, 2**30
+KERNEL = 'k = f32[] custom-call({}), custom_call_target="kernel"'
+"""Nothing behind it can be computed from the inputs."""
+ONE_WAY = "channel_id=2, source_target_pairs={{0,1}}"
+TO_SHARD = 'custom_call_target="SPMDFullToShardShape", sharding={manual}'
+TO_FULL = 'custom_call_target="SPMDShardToFullShape"'
+LOOK_UP = "offset_dims={}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=1, slice_sizes={1}"
+MAXIMUM = "maximum {\n  x = f32[] parameter(0)\n  y = f32[] parameter(1)\n  ROOT z = f32[] maximum(x, y)\n}\n"
+
+
+def with_kernel(folder, before, after, helpers=""):
+    """Both end in a call that reads `y`."""
+    call = KERNEL.format("y")
+    return write_partitioning(folder, f"{before}; {call}, {WHOLE}", f"{after}; {call}", helpers)
+
+
+def gathered(name, element_type="f32"):
+    return f"y = {element_type}[{WIDE}] all-gather({name}), dimensions={{0}}, {ALL}"
+
+
+def test_a_fault_inside_a_shard_map_is_named_by_its_own_op(tmp_path):
+    before = (
+        f"x = f32[{WIDE}] parameter(0), {SPLIT}; l = f32[{SHARD}] custom-call(x), {TO_SHARD}; "
+        f"r = f32[{SHARD}] collective-permute(l), {SWAP}, sharding={{manual}}; "
+        f"j = f32[{WIDE}] custom-call(r), {TO_FULL}, {SPLIT}; "
+        f"e = f32[{WIDE}] subtract(j, x), {SPLIT}; y = f32[{WIDE}] copy(e), {WHOLE}"
+    )
+    after = (
+        f"x = f32[{SHARD}] parameter(0), {SPLIT}; j = f32[{SHARD}] collective-permute(x), {ONE_WAY}; "
+        f"e = f32[{SHARD}] subtract(j, x); {gathered('e')}"
+    )
+    message = only_finding(RULE, with_kernel(tmp_path, before, after))["message"]
+    assert re.match(r"element .* of this `collective-permute` is 0 on device 0, .*, for some operands", message)
+
+
+def test_a_psum_that_left_no_op_is_found(tmp_path):
+    name = 'metadata={op_name="sin"}'
+    before = (
+        f"x = f32[{WIDE}] parameter(0), {SPLIT}; l = f32[{SHARD}] custom-call(x), {TO_SHARD}; "
+        f"r = f32[{SHARD}] all-reduce(l), {ALL}, to_apply=add, sharding={{manual}}; "
+        f"s = f32[{SHARD}] sine(r), sharding={{manual}}, {name}; "
+        f"j = f32[{WIDE}] custom-call(s), {TO_FULL}, {SPLIT}; y = f32[{WIDE}] copy(j), {WHOLE}"
+    )
+    after = f"x = f32[{SHARD}] parameter(0), {SPLIT}; s = f32[{SHARD}] sine(x), {name}; {gathered('s')}"
+    assert only_finding(RULE, with_kernel(tmp_path, before, after))["data"]["rests_on"] == "operands"
+
+
+def test_a_long_maximum_that_is_not_joined_is_found(tmp_path):
+    """Both halves of a long row of even draws have all but the same maximum."""
+    largest = "z = f32[] constant(-inf); y = f32[] reduce(x, z), dimensions={0}, to_apply=maximum"
+    large = f"w = f32[{WIDE}] parameter(1), {SPLIT}"
+    before = f"x = f32[65536] parameter(0), {SPLIT}; {large}; {largest}, {WHOLE}"
+    after = f"x = f32[32768] parameter(0), {SPLIT}; {large.replace(str(WIDE), str(SHARD))}; {largest}"
+    assert only_finding(RULE, with_kernel(tmp_path, before, after, MAXIMUM))["data"]["rests_on"] == "operands"
+
+
+def test_a_wrong_index_is_followed_into_the_scatter_that_reads_it(tmp_path):
+    scatter = (
+        "y = f32[64] scatter(x, g, u), update_window_dims={}, inserted_window_dims={0}, "
+        "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add"
+    )
+    rest = f"x = f32[64] parameter(1), {WHOLE}; u = f32[8] parameter(2), {WHOLE}"
+    before = f"i = s32[8] parameter(0), {SPLIT}; {rest}; g = s32[8] copy(i), {WHOLE}; {scatter}, {WHOLE}"
+    backwards = "channel_id=1, replica_groups={{1,0}}, use_global_device_ids=true"
+    after = f"i = s32[4] parameter(0), {SPLIT}; {rest}; g = s32[8] all-gather(i), dimensions={{0}}, {backwards}"
+    assert only_finding(RULE, with_kernel(tmp_path, before, f"{after}; {scatter}"))["data"]["rests_on"] == "operands"
+
+
+def masked_by_known_rows(folder, rows):
+    """The second half of a table is lost, and then these of its rows are looked up."""
+    look_up = f"i = s32[2] constant({rows}); y = f32[2] gather(g, i), {LOOK_UP}"
+    before = f"x = f32[{SHARD}] parameter(0), {SPLIT}; g = f32[{SHARD}] copy(x), {WHOLE}; {look_up}, {WHOLE}"
+    after = (
+        f"x = f32[{SHARD // 2}] parameter(0), {SPLIT}; "
+        f"p = f32[{SHARD // 2}] collective-permute(x), channel_id=2, source_target_pairs={{{{0,0}}}}; "
+        f"g = f32[{SHARD}] all-gather(p), dimensions={{0}}, {ALL}; {look_up}"
+    )
+    return verify(with_kernel(folder, before, after))["status"]
+
+
+def test_a_wrong_row_is_accused_if_a_known_index_reads_it(tmp_path):
+    assert masked_by_known_rows(tmp_path, f"{{5, {SHARD - 12345}}}") == "differs"
+
+
+def test_a_wrong_row_that_no_known_index_reads_is_not_accused(tmp_path):
+    assert masked_by_known_rows(tmp_path, "{5, 12345}") != "differs"
