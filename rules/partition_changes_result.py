@@ -102,9 +102,10 @@ def _witness_message(program: Program, witness: "Witness") -> str:
     element = f"element {list(witness.element)} of {array}" if witness.element else array
     if witness.rests_on == "one-term":
         counted, expected = (_times(int(count.real)) for count in (witness.actual, witness.expected))
-        if witness.is_look_up:
+        if witness.reducer == "look-up":
             return f"for some index, {element} takes the indexed value {counted}{device}, but {expected} {reference}"
-        return f"a term of the sum in {element} is counted {counted}{device}, but {expected} {reference}"
+        total = "sum" if witness.reducer == "add" else f"`{witness.reducer}`"
+        return f"a term of the {total} in {element} is counted {counted}{device}, but {expected} {reference}"
     message = f"{element} is {_number(witness.actual)}{device}, but {_number(witness.expected)} {reference}"
     message += ", for some operands" if witness.rests_on == "operands" else ""
     return message + (", when an index is out of range" if witness.out_of_range else "")

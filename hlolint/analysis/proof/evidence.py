@@ -46,8 +46,8 @@ class Witness(NamedTuple):
     """(input, value) of each input that is a single index."""
     is_wrong_in: Callable[[Module], bool | None] | None = None
     """Computes the element in another stage. None if that cannot be done."""
-    is_look_up: bool = False
-    """Whether the "sum" of `one-term` is a gather, which the proof takes for a sum over all rows with one not zero."""
+    reducer: str = "add"
+    """Of the "sum" of `one-term`. `look-up` is a gather, which the proof takes for a sum with one term not zero."""
 
 
 class Sampling(NamedTuple):

@@ -31,7 +31,7 @@ class Repair(NamedTuple):
     node: FlowNode
     """That is now assumed to hold a tile."""
     cause: FlowNode
-    """Where it first goes wrong. It comes before `node` if that only takes a slice of it."""
+    """Where it first goes wrong. It comes before `node` if that only slices or joins it."""
     before: Relation
     after: Relation
 
@@ -53,15 +53,16 @@ def repairs(relation: Relation) -> Iterator[Repair]:
 def _best(relation: Relation, candidates: list[tuple[FlowNode, Tile]], memory: _Memory) -> Repair | None:
     best, most = None, _progress(relation)
     for node, tile in candidates:
-        # What a slice throws away does not matter, so the test is best made after it.
-        is_slice = best is not None and "slice" in node.kind and best.after.assumed[best.node].whole is tile.whole
-        if best and all(best.after.proved) and not is_slice:
+        # A slice throws wrong elements away, and an all-reduce completes a maximum. The test is best made after them.
+        may_mend = "slice" in node.kind or node.kind == "all-reduce"
+        is_later = best is not None and may_mend and best.after.assumed[best.node].whole is tile.whole
+        if best and all(best.after.proved) and not is_later:
             continue
         with suppress(Unrelated):
             trial = Relation(relation.pairing, relation.assumed | {node: tile}, memory)
             relation.terms.charge(len(trial.values) // 16)
             progress = _progress(trial)
-            if best and is_slice and progress >= most - _SLACK:
+            if best and is_later and progress >= most - _SLACK:
                 best = Repair(node, best.cause, relation, trial)
             elif progress > most:
                 best, most = Repair(node, node, relation, trial), progress

@@ -7,15 +7,17 @@ from hlolint.workflows.programs import map_programs
 from tests.support import sample
 
 STEPS = ("layers", "halos", "uneven", "stages")
+ODD_STEPS = ("gradients", "depthwise", "stencil", "counters", "banned", "first", "flags")
 
 
 def on_step(name, job):
-    [result], problems = map_programs(job, list(map(str, sample("partition-proved-ok").glob(f"*.jit_{name}.*"))))
+    folder = sample("partition-proved-ok" if name in STEPS else "partition-odd-shapes-ok")
+    [result], problems = map_programs(job, list(map(str, folder.glob(f"*.jit_{name}.*"))))
     assert problems == []
     return result
 
 
-@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("name", STEPS + ODD_STEPS)
 def test_the_step_is_proved_as_it_is(name):
     assert on_step(name, judge)[:2] == ("right", "proved")
 
@@ -28,3 +30,11 @@ def test_no_wrong_mutant_is_proved_and_no_right_one_accused(tmp_path, name):
     assert len(wrong) >= 5
     assert sum(judgement.outcome == "differs" for judgement in wrong) >= 0.8 * len(wrong)
     assert sum(judgement.by_ops == "differs" for judgement in wrong) >= 0.5 * len(wrong)
+
+
+@pytest.mark.parametrize("name", ODD_STEPS)
+def test_no_wrong_mutant_of_uneven_shards_is_proved(tmp_path, name):
+    judgements = on_step(name, lambda program: dict(judged_mutants(program, 8, 0, tmp_path / "dump")))
+    outcomes = [judgement.outcome for judgement in judgements.values() if judgement.truth == "wrong"]
+    assert outcomes
+    assert "proved" not in outcomes

@@ -58,7 +58,27 @@ def test_a_long_maximum_that_is_not_joined_is_found(tmp_path):
     large = f"w = f32[{WIDE}] parameter(1), {SPLIT}"
     before = f"x = f32[65536] parameter(0), {SPLIT}; {large}; {largest}, {WHOLE}"
     after = f"x = f32[32768] parameter(0), {SPLIT}; {large.replace(str(WIDE), str(SHARD))}; {largest}"
-    assert only_finding(RULE, with_kernel(tmp_path, before, after, MAXIMUM))["data"]["rests_on"] == "operands"
+    assert only_finding(RULE, with_kernel(tmp_path, before, after, MAXIMUM))["message"].startswith(
+        "a term of the `maximum` in"
+    )
+
+
+def test_a_maximum_that_is_joined_twice_is_not_accused(tmp_path):
+    """The kernel has other settings, so the proof fails."""
+    largest = "z = f32[] constant(-inf); m = f32[] reduce(x, z), dimensions={0}, to_apply=maximum"
+    joined = f"a = f32[] all-reduce(m), {ALL}, to_apply=maximum; y = f32[] all-reduce(a), {ALL}, to_apply=maximum"
+    before = f"x = f32[{WIDE}] parameter(0), {SPLIT}; {largest}, {WHOLE}; {KERNEL.format('m')}, {WHOLE}"
+    after = f'x = f32[{SHARD}] parameter(0), {SPLIT}; {largest}; {joined}; {KERNEL.format("y")}, backend_config="b"'
+    assert verify(write_partitioning(tmp_path, before, after, MAXIMUM))["status"] == "not-checked"
+
+
+def test_a_sum_that_is_not_joined_is_found_in_an_uneven_tile(tmp_path):
+    grid, header = "sharding={devices=[2,2]<=[4]}", "num_partitions=4"
+    total = "z = f32[] constant(0); s = f32[{0}] reduce(x, z), dimensions={{1}}, to_apply=add"
+    rows = "sharding={devices=[2,2]<=[4] last_tile_dim_replicate}"
+    before = f"x = f32[5,{WIDE}] parameter(0), {grid}; {total.format(5)}, {rows}; y = f32[5] sine(s), {rows}"
+    after = f"x = f32[3,{SHARD}] parameter(0), {grid}; {total.format(3)}; y = f32[3] sine(s)"
+    assert only_finding(RULE, write_partitioning(tmp_path, before, after, "", header))["data"]["rests_on"] == "one-term"
 
 
 def test_a_wrong_index_is_followed_into_the_scatter_that_reads_it(tmp_path):

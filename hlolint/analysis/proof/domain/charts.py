@@ -44,6 +44,17 @@ class Overhang(NamedTuple):
     sizes: dict[int, PerDevice]
     """Of the dimensions that must be cut short."""
     present: PerDevice
+    is_flush: bool
+    """Whether the first tiles start where the term does."""
+
+
+class _Run(NamedTuple):
+    """The top digit of a dimension, on its way along an axis."""
+
+    pace: int
+    size: int
+    dimension: int
+    inner: int
 
 
 def _merged(digits: list[SharedDigit]) -> list[SharedDigit]:
@@ -157,14 +168,26 @@ def overhang(chart: Chart, offsets: tuple[PerDevice, ...], dims: tuple[Dims, ...
         present *= equal(rest, 0)
     for axis, coordinate in zip(chart.axes, coordinates, strict=True):
         present *= less(-1, coordinate) * less(coordinate, axis.size)
-    sizes = {}
+    runs: dict[int, list[_Run]] = {}
     for number, dimension in enumerate(zip(*dims, strict=True)):
         (size, strides), *inner = shared_digits(dimension) or [(1, ())]
         if any(strides) and (found := _axis_along(chart.axes, size, strides)) and found[1] > 0:
-            count = smaller(-((coordinates[found[0]] - chart.axes[found[0]].size) // found[1]), size)
-            if count != size:
-                sizes[number] = count * prod(inner_size for inner_size, _ in inner)
-    return Overhang(sizes, present) if present and (sizes or present != 1) else None
+            runs.setdefault(found[0], []).append(_Run(found[1], size, number, prod(n for n, _ in inner)))
+    sizes: dict[int, PerDevice] = {}
+    for number, own in runs.items():
+        sizes |= _cut_to_fit(own, chart.axes[number].size - coordinates[number], present)
+    return Overhang(sizes, present, not any(map(lowest, coordinates))) if present and (sizes or present != 1) else None
+
+
+def _cut_to_fit(runs: list[_Run], room: PerDevice, present: PerDevice) -> dict[int, PerDevice]:
+    """Several dimensions share an axis if an op reads them as one flat range. The innermost that can be is cut."""
+    reach = sum((run.size - 1) * run.pace for run in runs)
+    for run in sorted(runs):
+        others = reach - (run.size - 1) * run.pace
+        count = smaller(-((others - room) // run.pace), run.size)
+        if run == max(runs) or not present * less(count, 1):
+            return {} if count == run.size else {run.dimension: count * run.inner}
+    return {}
 
 
 @lru_cache(maxsize=4096)

@@ -215,6 +215,7 @@ def _term_of(terms: Terms, part: Part, reducer: Reducer, sizes: Sizes) -> View |
         return view
     tag = FoldTag(reducer, hidden)
     if terms.is_open:
+        terms.reduced.add(view.term)
         return terms.apply(tag, [view], sizes)
     if result := terms.find(tag, [view], sizes):
         return result

@@ -21,6 +21,7 @@ from hlolint.analysis.proof.domain.patchwork import (
     in_patterns,
     laid_in,
     narrowed,
+    overlaid,
     regions_of,
     shape_of_value,
     window,
@@ -217,6 +218,15 @@ def named(terms: Terms, value: Value) -> Value | None:
 def by_name(terms: Terms, value: Value) -> Value:
     """Pieces as one view, where the original has a name for them."""
     return (named(terms, value) or value) if isinstance(value, Patchwork) else value
+
+
+def partly_named(terms: Terms, value: Value) -> Iterator[Value]:
+    """As slices of mosaics, unknown where it differs from them. A halo lacks the rows that only spare results read."""
+    shape = shape_of_value(value)
+    for name, starts in _places(terms, value) if isinstance(value, Patchwork) and not terms.is_open else ():
+        with suppress(Unrelated):
+            holes = doubtful_boxes(terms, value, window(terms.mosaics[name.term], starts, shape))
+            yield overlaid(window(name, starts, shape), [Piece(box, None) for box in holes])
 
 
 def new_mosaic(terms: Terms, value: Value) -> View:

@@ -28,13 +28,23 @@ from hlolint.analysis.proof.domain.cells import (
     first_view,
     is_constant,
     is_same_constant,
+    numbers,
     sent,
     sliced,
 )
-from hlolint.analysis.proof.domain.digits import Shape, cut, repeated, shape_of, size_of
+from hlolint.analysis.proof.domain.digits import Shape, cut, is_repeated, repeated, shape_of, size_of
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.merging import Placed, merged
-from hlolint.analysis.proof.domain.per_device import DeviceTable, PerDevice, filled, highest, lowest, stand_ins, taken
+from hlolint.analysis.proof.domain.per_device import (
+    DeviceTable,
+    PerDevice,
+    filled,
+    highest,
+    lowest,
+    stand_ins,
+    taken,
+    where,
+)
 
 _MOST_PIECES = 600
 NOTHING_KNOWN = "it holds nothing that the original computes"
@@ -171,7 +181,20 @@ def assembled(shape: Shape, pieces: Iterable[Piece], background: View | None = N
         return spread(background, shape)
     if len(kept) == 1 and kept[0].box == whole(shape) and kept[0].cell:
         return kept[0].cell
-    return Patchwork(shape, tuple(kept), background)
+    return _one_number_each(shape, kept, background) or Patchwork(shape, tuple(kept), background)
+
+
+def _one_number_each(shape: Shape, pieces: list[Piece], background: View | None) -> View | None:
+    """Such as a device's entry of a table of flags. The other stage may compute it from the device id."""
+    if background is None or background.term is not INDEX:
+        return None
+    number = background.offset
+    for box, cell in pieces:
+        is_number = isinstance(cell, View) and cell.term is INDEX and is_repeated(cell.dims)
+        if not (isinstance(cell, View) and is_number and box[:2] == whole(shape)[:2]):
+            return None
+        number = where(box.present, cell.offset, number)
+    return numbers(number, shape)
 
 
 def _merged(pieces: list[Piece], shape: Shape) -> list[Piece]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 STEP = 20_000
 """The work of relating one instruction, or one more piece of one."""
+_MOST_SHIFTS = 32
 NO_SUCH_OP = "the original has no such op on these operands"
 OTHER_ELEMENTS = "it combines other elements than the original's op does"
 
@@ -55,6 +56,8 @@ class Terms:
         self.mosaics: dict[Term, Patchwork] = {}
         """What each joined or padded array of the original is made of."""
         self.mosaics_with: dict[Term, list[View]] = {}
+        self.reduced: set[Term] = set()
+        """Those that the original sums up, or reduces otherwise."""
         self._table: dict[tuple[Hashable, tuple[Term, ...]], list[Term]] = {}
 
     def charge(self, steps: int = 1) -> None:
@@ -82,9 +85,12 @@ class Terms:
         return None
 
     def overhang(self, tag: Hashable, operands: Sequence[View]) -> Overhang | None:
+        """A stencil has one term for each shift, and a tile overhangs most of them."""
         terms, offsets, dims = _columns(operands)
-        charts = (term.chart for term in self._table.get((tag, terms), ())[:4] if term.chart)
-        return next(filter(None, (overhang(chart, offsets, dims) for chart in charts)), None)
+        charts = [term.chart for term in self._table.get((tag, terms), ())[:_MOST_SHIFTS] if term.chart]
+        self.charge(len(charts) // 4)
+        found = filter(None, (overhang(chart, offsets, dims) for chart in charts))
+        return max(found, key=lambda own: own.is_flush, default=None)
 
     def apply(
         self,

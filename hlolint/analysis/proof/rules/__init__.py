@@ -3,6 +3,15 @@
 Both stages go through the same rules. A rule that does not apply raises `Unrelated`.
 """
 
-from hlolint.analysis.proof.rules import collectives, contractions, elementwise, indexing, manual, movement, padding
+from hlolint.analysis.proof.rules import (
+    collectives,
+    contractions,
+    convolutions,
+    elementwise,
+    indexing,
+    manual,
+    movement,
+    padding,
+)
 from hlolint.analysis.proof.rules.opaque import by_identity
 from hlolint.analysis.proof.rules.table import RULES, Rule

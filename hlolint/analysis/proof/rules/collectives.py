@@ -28,6 +28,7 @@ from hlolint.analysis.proof.domain.patchwork import (
     only_on,
     pieces_over,
     received,
+    regions_of,
     shape_of_value,
     window,
 )
@@ -217,11 +218,24 @@ def summed(terms: Terms, value: Value, teams: Teams, reducer: Reducer) -> Value:
         and value.groups == frozenset(map(frozenset, teams.groups))
     ):
         return value.view
-    shape, nothing = shape_of_value(value), neutral(reducer)
+    nothing = neutral(reducer)
     if nothing is None:
         raise Unrelated("its function is not commutative")
-    value = by_name(terms, value)
-    pieces = pieces_over(value, nothing)
+    named = by_name(terms, value)
+    total = _summed_pieces(terms, named, teams, reducer, nothing)
+    if named is not value and not terms.is_open and _is_partial(total):
+        with suppress(Unrelated):  # the rows that a mask has cleared can look like those of a padded array
+            if not _is_partial(plain := _summed_pieces(terms, value, teams, reducer, nothing)):
+                return plain
+    return total
+
+
+def _is_partial(value: Value) -> bool:
+    return any(isinstance(cell, Fold) for _, cell in regions_of(value))
+
+
+def _summed_pieces(terms: Terms, value: Value, teams: Teams, reducer: Reducer, nothing: View) -> Value:
+    shape, pieces = shape_of_value(value), pieces_over(value, nothing)
     if isinstance(value, Patchwork) and all(cell and box[:2] == whole(shape)[:2] for box, cell in pieces):
         parts = [part for box, cell in pieces if cell for part in only_where(cell, box.present, reducer)]
         pieces = [Piece(whole(shape), fold_of(reducer, parts, shape))]

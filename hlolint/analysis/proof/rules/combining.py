@@ -21,6 +21,7 @@ from hlolint.analysis.proof.domain.charts import Sizes
 from hlolint.analysis.proof.domain.digits import Digits, Shape, size_of
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.folds import completed, neutral, overhang_of, parts_of
+from hlolint.analysis.proof.domain.matching import by_name, terms_in
 from hlolint.analysis.proof.domain.patchwork import (
     NOTHING_KNOWN,
     Patchwork,
@@ -43,6 +44,12 @@ def fold_of(reducer: Reducer, parts: Sequence[Part], shape: Shape) -> Cell:
     if (nothing := neutral(reducer)) is None:
         raise Unrelated(NOTHING_KNOWN)
     return spread(nothing, shape)
+
+
+def as_reduced(terms: Terms, value: Value) -> Value:
+    """By a name that the original reduces. A masked tile can also look like a part of any padded array."""
+    named = by_name(terms, value)
+    return named if terms.is_open or terms_in(named).keys() <= terms.reduced else value
 
 
 def settled(terms: Terms, value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Reductions, dots and convolutions. Each is an elementwise term, of which some digits are then reduced away."""
+"""Reductions and dots. Each is an elementwise term, of which some digits are then reduced away."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,18 +22,16 @@ from hlolint.analysis.proof.domain.folds import INCOMPLETE, as_view, neutral
 from hlolint.analysis.proof.domain.matching import by_name
 from hlolint.analysis.proof.domain.patchwork import Value, shape_of_value, spread
 from hlolint.analysis.proof.domain.regions import Application, Labels, aligned, by_regions, computed
-from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, applied, number_type
 from hlolint.analysis.proof.domain.terms import Terms
+from hlolint.analysis.proof.domain.windows import sliding_windows
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.rules.callees import only_chooses, plain_reducer, settings_of
-from hlolint.analysis.proof.rules.combining import reduced
-from hlolint.analysis.proof.rules.movement import reversed_along, sliding_windows, transposed
+from hlolint.analysis.proof.rules.combining import as_reduced, reduced
 from hlolint.analysis.proof.rules.opaque import along_windows, in_parallel
 from hlolint.analysis.proof.rules.padding import padded
 from hlolint.analysis.proof.rules.table import rule
 from hlolint.hlo.attributes import WindowDimension
-from hlolint.hlo.dimensions import convolution_labels
 
 
 def _free_reducer(node: FlowNode, operands: Sequence[Value]) -> Reducer | None:
@@ -47,7 +45,7 @@ def _reduce(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     rank, count = len(node.operands[0].shape), len(operands) // 2
     kept = [axis for axis in range(rank) if axis not in node.instruction.dimensions]
     if reducer := _free_reducer(node, operands):
-        return reduced(terms, by_name(terms, operands[0]), kept, reducer)
+        return reduced(terms, as_reduced(terms, operands[0]), kept, reducer)
     if only_chooses(node.instruction.callees[0]) and all(map(is_constant, operands[count:])):
         return _chosen(terms, node, operands[:count], operands[count:], kept)
     labels = [kept.index(axis) if axis in kept else None for axis in range(rank)]
@@ -88,7 +86,7 @@ def _chosen(
     )
 
 
-def _padded_for(terms: Terms, value: Value, fill: Value, windows: Sequence[WindowDimension], counts: Shape) -> Value:
+def padded_for(terms: Terms, value: Value, fill: Value, windows: Sequence[WindowDimension], counts: Shape) -> Value:
     """Only as much padding is added as the windows reach, since a halo may hold anything beyond that."""
     padding = []
     for size, count, window in zip(shape_of_value(value), counts, windows, strict=True):
@@ -105,7 +103,7 @@ def _reduce_window(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     reducer = _free_reducer(node, operands)
     if reducer is None:
         return along_windows(terms, node, *operands)
-    value = by_name(terms, _padded_for(terms, operands[0], operands[1], node.instruction.window, node.shape))
+    value = by_name(terms, padded_for(terms, operands[0], operands[1], node.instruction.window, node.shape))
     windows = sliding_windows(value, node.instruction.window, node.shape)
     return reduced(terms, windows, range(len(node.shape)), reducer)
 
@@ -119,7 +117,27 @@ def _products(
     return applied(terms, op, views, sizes)
 
 
-def _contracted(terms: Terms, node: FlowNode, operands: Sequence[Value], labels: Sequence[Labels], rank: int) -> Value:
+def _masked_products(
+    terms: Terms, op: ScalarOp, labels: Sequence[Labels], cells: Sequence[Cell | None], shape: Shape, sizes: Sizes
+) -> Value:
+    """A halo reaches a little way under the padding of the other operand. Data is finite, unlike some constants."""
+    try:
+        return _products(terms, op, labels, cells, shape, sizes)
+    except Unrelated:
+        others = [cell for cell in cells if not is_same_constant(cell, ZERO)]
+        if len(others) == 1 and isinstance(others[0], View) and not others[0].term.is_known:
+            return spread(ZERO, shape)
+        raise
+
+
+def contracted(
+    terms: Terms,
+    node: FlowNode,
+    operands: Sequence[Value],
+    labels: Sequence[Labels],
+    rank: int,
+    is_masked: bool = False,
+) -> Value:
     """An einsum, whose first `rank` labels are those of the result."""
     sizes = {
         label: n
@@ -131,9 +149,8 @@ def _contracted(terms: Terms, node: FlowNode, operands: Sequence[Value], labels:
         return spread(ZERO, shape[:rank])
     if any(number_type(own.type) != kind and not (kind[0] == own.type[0] == "s") for own in node.operands):
         kind = f"{kind} of {node.operands[0].type} and {node.operands[1].type}"
-    products = computed(
-        terms, Application(labels, shape, partial(_products, terms, ScalarOp("multiply", kind), labels)), operands
-    )
+    multiply = partial(_masked_products if is_masked else _products, terms, ScalarOp("multiply", kind), labels)
+    products = computed(terms, Application(labels, shape, multiply), operands)
     return reduced(
         terms, products, range(rank), Reducer("or" if node.type == "pred" else "add", number_type(node.type))
     )
@@ -152,47 +169,4 @@ def _dot(terms: Terms, node: FlowNode, *operands: Value) -> Value:
                 for axis in range(len(operand.shape))
             ]
         )
-    return _contracted(terms, node, operands, labels, rank)
-
-
-@rule("convolution")
-def _convolution(terms: Terms, node: FlowNode, image: Value, kernel: Value) -> Value:
-    instruction, windows = node.instruction, node.instruction.window
-    image_order, kernel_order, result_order = convolution_labels(instruction)
-    spatial, rank = "0123456789"[: len(windows)], len(windows)
-    batch, features, *extents = (node.shape[result_order.index(label)] for label in f"bf{spatial}")
-    batch_groups, feature_groups = (instruction.integer(f"{key}_group_count") or 1 for key in ("batch", "feature"))
-    groups, taps = batch_groups * feature_groups, [window.size for window in windows]
-
-    own_windows = [windows[int(label)] if label in spatial else WindowDimension(1) for label in image_order]
-    counts = [
-        extents[int(label)] if label in spatial else n
-        for label, n in zip(image_order, node.operands[0].shape, strict=True)
-    ]
-    image = _padded_for(terms, image, ZERO, own_windows, tuple(counts))
-    order = [image_order.index(label) for label in f"bf{spatial}"]
-    inputs = node.operands[1].shape[kernel_order.index("i")]
-
-    kernel = transposed(by_name(terms, kernel), [kernel_order.index(label) for label in f"oi{spatial}"])
-    kernel = reversed_along(kernel, [2 + axis for axis, window in enumerate(windows) if window.reversed])
-    kernel = reshaped(kernel, (groups, features // groups, inputs, *taps))
-
-    # The labels count through: batch, group, output feature, positions, and the summed input feature and taps.
-    positions, summed = range(3, 3 + rank), range(3 + rank, 4 + 2 * rank)
-    labels = [[*((1, 0) if batch_groups > 1 else (0, 1)), summed[0], *positions, *summed[1:]], [1, 2, *summed]]
-
-    def convolved(padded_image: Value) -> Value:
-        patches = sliding_windows(padded_image, own_windows, tuple(counts))
-        patches = transposed(patches, [*order, *(rank + 2 + axis for axis in order)])
-        leading = (groups, batch) if batch_groups > 1 else (batch, groups)
-        patches = reshaped(patches, (*leading, inputs, *extents, *taps))
-        result = reshaped(_contracted(terms, node, [patches, kernel], labels, 3 + rank), (batch, features, *extents))
-        return transposed(result, [f"bf{spatial}".index(label) for label in result_order])
-
-    named = by_name(terms, image)
-    try:
-        return convolved(named)
-    except Unrelated:
-        if terms.is_open or named is image:
-            raise
-        return convolved(image)  # a masked tile can look like a part of the padded image of another convolution
+    return contracted(terms, node, operands, labels, rank)

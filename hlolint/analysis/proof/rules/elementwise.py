@@ -114,9 +114,12 @@ def elementwise(terms: Terms, op: ScalarOp, limits: Limits, operands: Sequence[V
     for reading in readings(terms, operands):
         cells = [operand for operand in reading if not isinstance(operand, Patchwork)]
         if len(cells) == len(reading):
-            with suppress(Unrelated):
+            try:
                 return _as_in_the_original(terms, op, limits, cells, None)
-        elif reading != list(operands):
+            except Unrelated as error:
+                if not isinstance(error, TooLong):
+                    continue
+        if reading != list(operands):
             result = by_regions(terms, in_pieces, reading)
             if terms.is_open or not terms_in(result).keys() <= {term for own in reading for term in terms_in(own)}:
                 return result
@@ -186,8 +189,7 @@ def _in_any_way(
     try:
         return _as_in_the_original(terms, op, limits, cells, sizes)
     except Unrelated as error:
-        is_data = any(isinstance(cell, View) and not cell.term.is_known for cell in cells)
-        if terms.is_open or (is_data and isinstance(error, TooLong)):
+        if terms.is_open or isinstance(error, TooLong):
             raise
         if (result := _partitioners_own(terms, op, cells, shape)) is None:
             raise

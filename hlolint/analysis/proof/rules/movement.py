@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import prod
 
-from hlolint.analysis.proof.domain.boxes import make_box, with_range
+from hlolint.analysis.proof.domain.boxes import with_range
 from hlolint.analysis.proof.domain.cells import INDEX, Term, View, constant, constant_term, numbers, rearranged, sliced
 from hlolint.analysis.proof.domain.digits import (
     Shape,
-    cut,
     digits_through,
     joined,
     regrouped,
@@ -25,18 +24,18 @@ from hlolint.analysis.proof.domain.patchwork import (
     Piece,
     Value,
     assembled,
-    inside,
     moved,
     narrowed,
     regions_of,
     shape_of_value,
     window,
 )
-from hlolint.analysis.proof.domain.per_device import PerDevice, clamped, larger, per_device, smaller
+from hlolint.analysis.proof.domain.per_device import larger, per_device, smaller
 from hlolint.analysis.proof.domain.regions import Labels, aligned, projected
 from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, exact_range, number_type
 from hlolint.analysis.proof.domain.terms import Terms
+from hlolint.analysis.proof.domain.windows import sliding_windows
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.rules.table import rule
 from hlolint.hlo.attributes import WindowDimension
@@ -181,37 +180,6 @@ def reversed_along(value: Value, axes: Sequence[int]) -> Value:
 @rule("reverse")
 def _reverse(terms: Terms, node: FlowNode, value: Value) -> Value:
     return by_name_or_pieces(terms, node, value, lambda own: reversed_along(own, node.instruction.dimensions))
-
-
-def sliding_windows(value: Value, windows: Sequence[WindowDimension], counts: Shape) -> Value:
-    """Has the dimensions of the windows' positions, then those of one window. Padding is up to the caller."""
-    taps = tuple(window.size for window in windows)
-
-    def slide(view: View, starts: Sequence[PerDevice], shape: Shape) -> View:
-        offset, outer, inner = view.offset, [], []
-        for digits, start, count, own in zip(view.dims, starts, shape, windows, strict=True):
-            if len(digits) > 1 and own.size > 1 and (count > 1 or start):
-                raise Unrelated("its windows lie across a reshape")
-            positions, first = cut(digits, start, count, own.stride)
-            outer.append(positions)
-            inner.append(cut(digits, 0, own.size, own.window_dilation)[0])
-            offset += first
-        return View(view.term, offset, (*outer, *inner))
-
-    pieces = []
-    for box, cell in regions_of(value):
-        firsts, lengths = [], []
-        for start, size, count, own in zip(box.starts, box.sizes, counts, windows, strict=True):
-            reach = (own.size - 1) * own.window_dilation + 1
-            firsts.append(first := -(-start // own.stride))
-            lengths.append(clamped((start + size - reach) // own.stride + 1, 0, count) - first)
-        if cell and (new := make_box((*firsts, *(0 for _ in taps)), (*lengths, *taps), box.present)):
-            skipped = [
-                first * own.stride - start for first, own, start in zip(firsts, windows, box.starts, strict=True)
-            ]
-            slid = rearranged(cell, lambda view: slide(view, skipped, new.shape[: len(taps)]))  # noqa: B023
-            pieces += inside([Piece(new._replace(present=box.present), slid)], new)
-    return assembled((*counts, *taps), pieces)
 
 
 @rule("slice")

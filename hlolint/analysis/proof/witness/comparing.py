@@ -125,7 +125,7 @@ class TileComparison(NamedTuple):
         meter, compared, size = self.allowance.meter, 0, _Batch(count, 2)
         end = meter.spent + work
         # A single index has only one value in each trial, so all trials are made, if need be with fewer samples.
-        last_end = end + meter.portion if len(trials) > 5 else end
+        last_end = end + meter.portion if len(trials) > 4 else end
         try:
             for number, draws in enumerate(trials):
                 if number and meter.spent >= last_end:

@@ -1,17 +1,23 @@
-"""Tests a sum of any length: if one of its terms is 1 and all others are 0, its value is how often that term counts."""
+"""Tests a sum of any length: if one of its terms is 1 and all others are 0, its value is how often that term counts.
+
+Likewise, one term can decide a maximum or an `any`. Trial values hardly ever show that it is missing.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from hlolint.analysis.proof.domain.boxes import whole
 from hlolint.analysis.proof.domain.cells import Fold, Part, Reducer, View
 from hlolint.analysis.proof.domain.folds import FoldTag, Range, ranges_by_device, unfolded
-from hlolint.analysis.proof.domain.patchwork import Value, regions_of
+from hlolint.analysis.proof.domain.patchwork import Piece, Value, inside, regions_of, shape_of_value
 from hlolint.analysis.proof.domain.per_device import on_device
 from hlolint.analysis.proof.domain.terms import Terms
 
 _RANGES_IN_A_STEP = 16
+_LONGEST_COMPUTED = {"add": 1 << 15, "look-up": 1 << 15, "maximum": 64, "minimum": 64, "and": 4, "or": 4}
 
 
 class Miscount(NamedTuple):
@@ -22,7 +28,12 @@ class Miscount(NamedTuple):
     actual: int
     terms: int
     """Of the original's sum."""
-    is_look_up: bool
+    reducer: str
+    """Its opcode, or `look-up` for the sum that stands for a `gather`."""
+
+    @property
+    def is_beyond_trials(self) -> bool:
+        return self.terms > _LONGEST_COMPUTED[self.reducer]
 
 
 def _summands(value: Value | None, reducer: Reducer) -> list[Part]:
@@ -61,35 +72,46 @@ def _corners(ranges: Sequence[Range]) -> Iterator[int]:
         yield from (first + (size - 1) * stride for size, stride in digits)
 
 
-def _first_miscount(terms: Terms, right: Sequence[Range], own: Sequence[Range]) -> tuple[int, int] | None:
+def _first_miscount(
+    terms: Terms, do_repeats_count: bool, right: Sequence[Range], own: Sequence[Range]
+) -> tuple[int, int] | None:
     """How often a term should count, and how often it does."""
     both = [*right, *own]
     for position in dict.fromkeys(_corners(both)) if _is_plain(both) else ():
         terms.charge(len(both) // _RANGES_IN_A_STEP)
-        if (times := _count(position, right)) != (counted := _count(position, own)):
+        times, counted = _count(position, right), _count(position, own)
+        if times != counted and (do_repeats_count or not times or not counted):
             return times, counted
     return None
 
 
 def miscounts(terms: Terms, actual: Value | None, expected: Value) -> Iterator[Miscount]:
-    for box, cell in regions_of(actual) if actual else ():
-        if not any(box.starts):
-            yield from (own for own in _miscounts(terms, cell, expected) if on_device(box.present, own.device))
+    for (box, cell), (other, wanted) in product(_at_first_element(actual), _at_first_element(expected)):
+        present = box.present * other.present
+        yield from (own for own in _miscounts(terms, cell, wanted) if on_device(present, own.device))
 
 
-def _miscounts(terms: Terms, actual: Value | None, expected: Value) -> Iterator[Miscount]:
+def _at_first_element(value: Value | None) -> list[Piece]:
+    shape = shape_of_value(value) if value else ()
+    return inside(regions_of(value), whole((1,) * len(shape))) if value and 0 not in shape else []
+
+
+def _miscounts(terms: Terms, actual: Value | None, expected: Value | None) -> Iterator[Miscount]:
     """From the last device to the first."""
     tag = expected.term.tag if isinstance(expected, View) else None
-    if not isinstance(tag, FoldTag) or tag.reducer.opcode != "add":
+    if not isinstance(tag, FoldTag) or tag.reducer.opcode not in _LONGEST_COMPUTED:
         return
     wanted, held = _summands(expected, tag.reducer), _summands(actual, tag.reducer)
     if not held or len({part.view.term for part in (*wanted, *held)}) > 1:
         return
-    devices, is_look_up = terms.grid.devices, terms.makers[wanted[0].view.term.number].kind == "gather"
+    devices, opcode = terms.grid.devices, tag.reducer.opcode
+    reducer = "look-up" if terms.makers[wanted[0].view.term.number].kind == "gather" else opcode
     rights, owns = (
         ranges_by_device([(view.offset, hidden) for view, hidden in parts], devices) for parts in (wanted, held)
     )
-    first_miscount = cache(partial(_first_miscount, terms))  # the members of a group hold the same terms
+    first_miscount = cache(
+        partial(_first_miscount, terms, opcode == "add")
+    )  # the members of a group hold the same terms
     for device in reversed(range(devices)):
         if found := first_miscount(tuple(rights[device]), tuple(sorted(owns[device]))):
-            yield Miscount(device, *found, prod(size for size, _ in tag.hidden), is_look_up)
+            yield Miscount(device, *found, prod(size for size, _ in tag.hidden), reducer)

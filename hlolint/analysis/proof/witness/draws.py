@@ -8,12 +8,11 @@ import numpy as np
 from hlolint.analysis.index_ranges import IndexRange, index_ranges, starts_at_edges
 from hlolint.analysis.proof.domain.scalar_ops import integer_range
 from hlolint.analysis.proof.flow import ArrayFlow, FlowNode, sources
-from hlolint.graph import reducer_of, walk
+from hlolint.graph import walk
 from hlolint.interpret.values import Array, held_dtype, is_float, rounded
 
 _MOST_BOUNDS = 64
 _ROUNDS_FOR_SCALARS = 8
-_LONG_ROW = 256
 
 
 def index_bounds(flow: ArrayFlow) -> dict[FlowNode, list[IndexRange]]:
@@ -57,8 +56,6 @@ class Draws(NamedTuple):
     """Whether some indices are out of range."""
     is_nudged: bool = False
     """Whether each float is moved a little, so that no two results tie by chance."""
-    has_outliers: bool = False
-    """Whether a few floats are far larger than the rest. Otherwise all shards of a long row have the same maximum."""
 
     def values(self, node: FlowNode, salt: int, positions: Array) -> Array:
         """For elements of an array of the node's type. Arrays with another salt are unrelated."""
@@ -78,8 +75,6 @@ class Draws(NamedTuple):
         """Long sums would saturate `tanh`, so most are small and signed. Positive ones suit roots and logarithms."""
         values = (bits % 2**15 - 2**14 + 0.5) / 2**14
         values = (values, values / 2 + 1, values / 64)[self.round % 3]
-        if self.has_outliers:
-            values = -np.sign(values) * np.log(((bits >> 15) % 2**30 + 0.5) / 2**30)
         values = rounded(values, {"c64": "f32", "c128": "f64"}.get(element_type, element_type))
         return values * (1 + (1 + (bits >> 40) % 4096 / 4096) / 2**12) if self.is_nudged else values
 
@@ -108,10 +103,4 @@ def trials(
     is_sparse = any(node.kind == "scatter" for node in ops)
     in_range = [Draws(bounds, partitions, seed, number, is_sparse) for number in range(rounds if free else 1)]
     beyond = [trial._replace(is_beyond=True) for trial in in_range[: rounds if rounds > 3 else 1] if indices]
-    with_outliers = [in_range[0]._replace(has_outliers=True)] if any(map(_is_long_extreme, ops)) else []
-    return in_range + with_outliers + beyond
-
-
-def _is_long_extreme(node: FlowNode) -> bool:
-    is_extreme = node.kind == "reduce" and reducer_of(node.instruction) in ("maximum", "minimum")
-    return is_extreme and prod(node.operands[0].shape) >= _LONG_ROW * prod(node.shape)
+    return in_range + beyond

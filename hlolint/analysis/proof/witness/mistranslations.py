@@ -23,10 +23,10 @@ from hlolint.analysis.proof.witness.elements import Elements
 from hlolint.analysis.proof.witness.free_values import FreeValues
 from hlolint.analysis.proof.witness.reach import Reach, Ways
 from hlolint.analysis.proof.witness.worlds import Spot, Worlds, are_unequal, key_of, spots_of
+from hlolint.graph import walk
 from hlolint.interpret.errors import CannotRun, OverBudget
 from hlolint.interpret.values import Array
 
-_LONGEST_COMPUTED_SUM = 1 << 15
 _MOST_COUNTS = 512
 _MOST_FOLLOWED = 4
 _WORK_FOR_A_RETRY = 30_000_000
@@ -106,7 +106,7 @@ class _Test:
 
     def run(self, work: int) -> _Outcome:
         counts = list(islice(miscounts(self._relation.terms, self._actual, self._expected), _MOST_COUNTS))
-        if counts and counts[0].terms > _LONGEST_COMPUTED_SUM and self._is_on_firm_ground:
+        if counts and counts[0].is_beyond_trials and self._is_on_firm_ground:
             return _Outcome(self._counted(counts), is_final=False, needs_a_way=True)
         doubtful = self._doubtful(counts)
         result = self._comparison.run(self._trials, work, doubtful)
@@ -129,7 +129,8 @@ class _Test:
     @property
     def _can_agree(self) -> bool:
         """Samples miss the trip on which a loop ends, and the fill around a halo."""
-        is_test = any(loop.test is self._node for loop in self._node.loops)
+        tests = (loop.test for loop in self._node.loops)
+        is_test = self._node in walk(tests, lambda node: (own for own in node.operands if own.type == "pred"))
         return not is_test and self._tile.fill is None
 
     def _doubtful(self, counts: list[Miscount]) -> list[Box]:
@@ -157,7 +158,7 @@ class _Test:
             return None
         (device, _), arrival = found
         witness = self._witness(arrival.output, device, at, by_device[device].expected, by_device[device].actual)
-        return witness._replace(rests_on="one-term", is_look_up=counts[0].is_look_up)
+        return witness._replace(rests_on="one-term", reducer=counts[0].reducer)
 
     def _computed(self, mismatch: Mismatch) -> Witness | None:
         draws = mismatch.draws

@@ -11,6 +11,7 @@ from math import prod
 from random import Random
 from typing import NamedTuple
 
+from hlolint.analysis.proof.domain.cells import is_constant
 from hlolint.analysis.proof.domain.matching import terms_in
 from hlolint.analysis.proof.domain.per_device import on_device
 from hlolint.analysis.proof.flow import FlowNode
@@ -42,8 +43,11 @@ class _Place(NamedTuple):
     searched: tuple[FlowNode, Spot] | None = None
 
 
-def _only_moves(node: FlowNode) -> bool:
-    """JAX drops dimensions of size 1 with a sum, in the gradient of a broadcast."""
+def _only_moves(read: ElementRead) -> bool:
+    """JAX drops dimensions of size 1 with a sum, in the gradient of a broadcast, and floors a maximum at `-inf`."""
+    node, values = read.user, read.relation.values
+    if node.kind in ("maximum", "minimum"):
+        return is_constant(values[node.operands[1 - read.number]]) and values[node] == values[read.operand]
     is_sum = node.kind == "reduce" and reducer_of(node.instruction) == "add"
     return node.kind in _MOVES or (is_sum and prod(node.shape) == prod(node.operands[0].shape))
 
@@ -144,7 +148,7 @@ class Reach:
             read, has_passed = ElementRead(relation, user, number, place.device, place.at, self._random), False
             for device, at in successors(read):
                 following = place._replace(node=user, device=device, at=at)
-                if passed := following if _only_moves(user) else self._through(read, following):
+                if passed := following if _only_moves(read) else self._through(read, following):
                     has_passed = True
                     yield passed
             if not has_passed and place.steps_to_compute and all(own.user is not user for own, _ in self._dead_ends):
