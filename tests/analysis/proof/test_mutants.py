@@ -33,8 +33,14 @@ def test_no_wrong_mutant_is_proved_and_no_right_one_accused(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ODD_STEPS)
-def test_no_wrong_mutant_of_uneven_shards_is_proved(tmp_path, name):
+def test_mutants_of_uneven_shards_are_judged_soundly(tmp_path, name):
     judgements = on_step(name, lambda program: dict(judged_mutants(program, 8, 0, tmp_path / "dump")))
-    outcomes = [judgement.outcome for judgement in judgements.values() if judgement.truth == "wrong"]
-    assert outcomes
-    assert "proved" not in outcomes
+    assert [mutant for mutant, judgement in judgements.items() if judgement.is_unsound] == []
+    assert any(judgement.truth == "wrong" for judgement in judgements.values())
+
+
+def test_a_dropped_sum_of_masked_values_is_not_accused_where_only_the_unmasked_one_is_read(tmp_path):
+    judgements = on_step("flags", lambda program: dict(judged_mutants(program, 9, 0, tmp_path, ["drop-all-reduce"])))
+    harmless = [judgement for judgement in judgements.values() if judgement.truth == "right"]
+    assert harmless
+    assert not any(judgement.is_unsound for judgement in harmless)

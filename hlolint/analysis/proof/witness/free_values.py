@@ -31,8 +31,8 @@ _ALWAYS_FREE = ("input", "carry", "result")
 class FreeValues:
     """For one node of each stage. The `doubted` nodes of the compiled stage, and all after them, are computed.
 
-    So are whole numbers and uneven tiles, whose ranges and padding the partitioner may rely on. Where that leads too
-    deep, `is_shallow` frees these as well. The padding is then NaN, which is never taken for a difference.
+    So are whole numbers, uneven tiles and masked values, which cannot be just anything. Where that leads too deep,
+    `is_shallow` frees these as well. The padding is then NaN, which is never taken for a difference.
     """
 
     def __init__(
@@ -117,7 +117,10 @@ class FreeValues:
     def _is_free(self, term: Term) -> bool:
         if term.is_known or term in self._opened or term.tag == "mosaic" or isinstance(term.tag, Dilation):
             return False
-        return self._is_shallow or not isinstance(term.tag, ScalarOp) or is_float(self._terms.makers[term.number].type)
+        if self._is_shallow or not isinstance(term.tag, ScalarOp):
+            return True
+        is_masked = term.tag.name == "select" and term.operands[0].is_known
+        return is_float(self._terms.makers[term.number].type) and not is_masked
 
     def _cone(self, node: FlowNode, is_original: bool) -> Iterator[FlowNode]:
         return walk([node], lambda own: () if self._free(own, is_original) else sources(own))
