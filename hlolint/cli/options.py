@@ -58,7 +58,7 @@ checking = _together(
     rules_path,
     source_root,
     click.option(
-        "-j", "--jobs", type=click.IntRange(min=1), help="Programs to lint at once. [default: by cores and dump size]"
+        "-j", "--jobs", type=click.IntRange(min=1), help="The most processes to use. [default: by cores and dump size]"
     ),
 )
 """What to check."""
