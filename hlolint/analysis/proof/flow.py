@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from hlolint.graph import Frame, Value, declared_sharding, value_graph, walk
 from hlolint.hlo import Instruction, Module, Sharding
@@ -13,6 +14,7 @@ from hlolint.interpret.errors import CannotRun
 _PASSING = having("structural", "forwards", "async") - having("collective", "control-flow")
 _CALLS = ("call", "fusion", "async-start")
 _DEEPEST = 100
+_MOST_SHARDINGS = 8
 
 
 class FlowNode:
@@ -49,6 +51,13 @@ class FlowNode:
         holder = self.carry.loop.node.instruction if self.carry else self.instruction
         sharding = declared_sharding(holder)
         return sharding and sharding.at(holder.shape, self.path)
+
+    @property
+    def shardings(self) -> list[Sharding | None]:
+        """Its own, and then those that copies and constraints give it."""
+        forwarded = walk([self.instruction], lambda own: (user for user in own.users if user.has("forwards")))
+        further = () if self.path or self.carry else islice(forwarded, 1, _MOST_SHARDINGS)
+        return [self.sharding, *map(declared_sharding, further)]
 
     @property
     def loops(self) -> list[FlowLoop]:

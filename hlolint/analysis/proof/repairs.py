@@ -14,8 +14,7 @@ from hlolint.analysis.proof.domain.per_device import on_device
 from hlolint.analysis.proof.domain.splits import TileSplit, split_by
 from hlolint.analysis.proof.flow import FlowNode
 from hlolint.analysis.proof.relating import Gap, Relation, Tile
-from hlolint.graph import DeviceGrid, declared_sharding, walk
-from hlolint.hlo import Instruction
+from hlolint.graph import DeviceGrid, walk
 
 _MOST_REPAIRS = 48
 _MOST_BEFORE_NAMES = 4
@@ -79,20 +78,12 @@ def _is_namesake(whole: FlowNode, node: FlowNode) -> bool:
     return whole.kind == node.kind and original.op_name == compiled.op_name and original.stack[:1] == compiled.stack[:1]
 
 
-def _annotations(instruction: Instruction) -> Iterator[Instruction]:
-    """The copies and constraints that give a value further shardings."""
-    return islice(walk([instruction], lambda own: (user for user in own.users if user.has("forwards"))), 1, 8)
-
-
 def _tiles(whole: FlowNode, shape: tuple[int, ...], grid: DeviceGrid) -> Iterator[Tile]:
     """Its declared tiles in this shape, also where some of them have been gathered, with the padding of the last."""
     if len(shape) != len(whole.shape):
         return
-    further = () if whole.path or whole.carry else map(declared_sharding, _annotations(whole.instruction))
     unsplit = TileSplit((0,) * len(shape), whole.shape)
-    for split in dict.fromkeys(
-        split_by(sharding, whole.shape, grid) or unsplit for sharding in (whole.sharding, *further)
-    ):
+    for split in dict.fromkeys(split_by(sharding, whole.shape, grid) or unsplit for sharding in whole.shardings):
         sizes = list(zip(shape, split.shape, whole.shape, strict=True))
         if not split.summed and all(
             own in (tile, size) or (own % tile == 0 and (size % own == 0 or size < own < size + tile))

@@ -8,6 +8,7 @@ from tests.support.module_pairs import ALL, SPLIT, SWAP, WHOLE, verify, write_pa
 RULE, WIDE, SHARD = "partition-changes-result", 2**31, 2**30
 KERNEL = 'k = f32[] custom-call({}), custom_call_target="kernel"'
 """Nothing behind it can be computed from the inputs."""
+COLUMNS = "sharding={devices=[1,2]<=[2]}"
 ONE_WAY = "channel_id=2, source_target_pairs={{0,1}}"
 TO_SHARD = 'custom_call_target="SPMDFullToShardShape", sharding={manual}'
 TO_FULL = 'custom_call_target="SPMDShardToFullShape"'
@@ -111,3 +112,29 @@ def test_a_wrong_row_is_accused_if_a_known_index_reads_it(tmp_path):
 
 def test_a_wrong_row_that_no_known_index_reads_is_not_accused(tmp_path):
     assert masked_by_known_rows(tmp_path, "{5, 12345}") != "differs"
+
+
+def interleaved_copies(folder, sharding):
+    """As in an `associative_scan` of a tiled array. The two tiles of `c` are equal, so either fits both places."""
+
+    def steps(size, split, of_join):
+        return (
+            f"s = f32[1,{size}] sine(t){split}; c = f32[2,{size}] concatenate(t, s), dimensions={{0}}{of_join}; "
+            f"z = f32[] constant(0); even = f32[3,{size}] pad(c, z), padding=0_0_1x0_0_0{split}; "
+            f"odd = f32[3,{size}] pad(s, z), padding=1_1_0x0_0_0{split}; m = f32[3,{size}] add(even, odd){split}"
+        )
+
+    x = f"x = f32[1,{SHARD}] parameter(0), {WHOLE}"
+    tiled = f"b = f32[1,2,{SHARD}] broadcast(x), dimensions={{0,2}}, {WHOLE}; t = f32[1,{WIDE}] reshape(b), {COLUMNS}"
+    before = f"{x}; {tiled}; {steps(WIDE, f', {COLUMNS}', f', {sharding}')}"
+    after = f"{x}; t = f32[1,{SHARD}] copy(x); {steps(SHARD, '', '')}"
+    return write_partitioning(folder, before, after)
+
+
+def test_a_tile_of_an_array_that_repeats_itself_is_placed_as_it_is_declared(tmp_path):
+    assert verify(interleaved_copies(tmp_path, COLUMNS))["proved"]
+
+
+def test_a_tile_that_is_taken_for_an_equal_one_is_not_accused(tmp_path):
+    program = verify(interleaved_copies(tmp_path, WHOLE))
+    assert (program["status"], program["proved"]) == ("agrees", False)

@@ -171,6 +171,14 @@ def _declared_starts(terms: Terms, name: View, shape: Shape) -> Starts:
     return tuple(start if own < size else 0 for start, own, size in zip(split.starts, shape, name.shape, strict=True))
 
 
+def _declared_tiles(terms: Terms, name: View, shape: Shape) -> Iterator[Starts]:
+    """Those of this shape, the last sharding first. In a mosaic that repeats itself, the elements do not tell."""
+    maker = terms.makers[name.term.number]
+    for sharding in reversed(maker.shardings) if maker.shape == name.shape != shape else ():
+        if (split := split_by(sharding, maker.shape, terms.grid)) and split.shape == shape:
+            yield split.starts
+
+
 def _places(terms: Terms, value: Value) -> Iterator[tuple[View, Starts]]:
     shape, own = shape_of_value(value), terms_in(value)
     for name in terms.mosaics_with.get(next(iter(own)), ()):
@@ -178,7 +186,8 @@ def _places(terms: Terms, value: Value) -> Iterator[tuple[View, Starts]]:
             terms.charge()
             declared = _declared_starts(terms, name, shape)
             guessed = starts_in(value, terms.mosaics[name.term], declared) or declared
-            yield from ((name, starts) for starts in dict.fromkeys((guessed, declared)))
+            tiles = () if terms.is_open else _declared_tiles(terms, name, shape)
+            yield from ((name, starts) for starts in dict.fromkeys((*tiles, guessed, declared)))
 
 
 def _find_name(terms: Terms, value: Value) -> Value | None:
@@ -257,6 +266,10 @@ def other_names(terms: Terms, view: View) -> Iterator[View]:
     """The view as one of a mosaic. A tile of a joined array can lie within one piece on every device."""
     for name in terms.mosaics_with.get(view.term, ()) if view.term is not INDEX else ():
         terms.charge()
+        tiles = (starts for starts in _declared_tiles(terms, name, view.shape) if _is_slice(terms, view, name, starts))
+        if (starts := next(tiles, None)) and isinstance(tile := window(name, starts, view.shape), View):
+            yield tile
+            continue
         offset: PerDevice = 0
         missing: PerDevice = 1
         spellings = set()

@@ -71,6 +71,10 @@ class Terms:
         """An array that nothing is known about, but that the devices of one lane agree on it."""
         return View(self._numbered(Term(tag, len(self.makers))), lanes * prod(shape), row_major(shape))
 
+    def applied(self) -> list[Term]:
+        """Those that are made of others, each after its operands."""
+        return sorted((term for alike in self._table.values() for term in alike), key=lambda term: term.number)
+
     def find(self, tag: Hashable, operands: Sequence[View], sizes: Sizes = None) -> View | None:
         """The op `tag`, applied element by element, if the original has computed all of these elements.
 

@@ -13,8 +13,9 @@ from hlolint.analysis.proof.domain.matching import terms_in
 from hlolint.analysis.proof.domain.patchwork import Patchwork, Value
 from hlolint.analysis.proof.domain.per_device import listed
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp
+from hlolint.analysis.proof.domain.splits import split_by
 from hlolint.analysis.proof.flow import FlowNode, sources
-from hlolint.analysis.proof.relating import Relation
+from hlolint.analysis.proof.relating import Relation, Tile
 from hlolint.analysis.proof.witness.draws import Draws
 from hlolint.analysis.proof.witness.elements import Given, points_of
 from hlolint.analysis.proof.witness.moving import as_array
@@ -26,6 +27,27 @@ from hlolint.interpret.values import Array, is_float
 
 _ALWAYS_FREE = ("input", "carry", "result")
 """An opaque term is not among them: if only one stage rests on it, the other has some other way to compute it."""
+
+
+def _maybe_misplaced(relation: Relation) -> set[Term]:
+    """Mosaics, and what is made of them up to the first term that the devices are seen to hold as it is declared.
+
+    A mosaic may repeat itself, as `concatenate([x, x])` does. The proof can then take a tile for an equal one that lies
+    elsewhere, and free values would tell the two apart.
+    """
+    terms = relation.terms
+    misplaced = set(terms.mosaics)
+    holders: dict[Term, list[FlowNode]] = {}
+    for node, value in relation.values.items() if misplaced else ():
+        for term in terms_in(value) if value else ():
+            holders.setdefault(term, []).append(node)
+    for term in terms.applied() if misplaced else ():
+        if not misplaced.isdisjoint(term.operands):
+            maker = terms.makers[term.number]
+            split = split_by(maker.sharding, maker.shape, terms.grid)
+            if not (split and any(relation.holds(node, Tile(maker, split)) for node in holders.get(term, ()))):
+                misplaced.add(term)
+    return misplaced
 
 
 class FreeValues:
@@ -46,6 +68,7 @@ class FreeValues:
     ) -> None:
         self._relation, self._terms, self._is_shallow = relation, relation.terms, is_shallow
         self._opened: set[Term] = set()
+        self._misplaced = _maybe_misplaced(relation)
         self._tainted = set(doubted)
         for node in relation.pairing.flow.all_nodes():
             if node.carry and node.carry.loop in relation.inductions:
@@ -115,7 +138,7 @@ class FreeValues:
         return value if isinstance(value, View) and self._is_free(value.term) else None
 
     def _is_free(self, term: Term) -> bool:
-        if term.is_known or term in self._opened or term.tag == "mosaic" or isinstance(term.tag, Dilation):
+        if term.is_known or term in self._opened or term in self._misplaced or isinstance(term.tag, Dilation):
             return False
         if self._is_shallow or not isinstance(term.tag, ScalarOp):
             return True
