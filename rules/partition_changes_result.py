@@ -102,6 +102,8 @@ def _witness_message(program: Program, witness: "Witness") -> str:
     element = f"element {list(witness.element)} of {array}" if witness.element else array
     if witness.rests_on == "one-term":
         counted, expected = (_times(int(count.real)) for count in (witness.actual, witness.expected))
+        if witness.reducer == "while":
+            return f"this loop runs {counted}{device}, but {expected} {reference}"
         if witness.reducer == "look-up":
             return f"for some index, {element} takes the indexed value {counted}{device}, but {expected} {reference}"
         total = "sum" if witness.reducer == "add" else f"`{witness.reducer}`"
@@ -126,6 +128,9 @@ def _output_name(program: Program, output: int) -> str:
 
 
 def _witness_notes(program: Program, witness: "Witness") -> Iterator[str]:
+    if witness.reducer == "while":
+        yield f"it adds up a value that flows into {_output_name(program, witness.output)}"
+        return
     if witness.rests_on != "inputs":
         yield (
             f"the element flows into {_output_name(program, witness.output)}, which is proved once it is put right. "

@@ -47,7 +47,8 @@ class Witness(NamedTuple):
     is_wrong_in: Callable[[Module], bool | None] | None = None
     """Computes the element in another stage. None if that cannot be done."""
     reducer: str = "add"
-    """Of the "sum" of `one-term`. `look-up` is a gather, which the proof takes for a sum with one term not zero."""
+    """Of the "sum" of `one-term`. `look-up` is a gather, which the proof takes for a sum with one term not zero.
+    With `while`, the values are the trips of a loop that adds a term in each."""
 
 
 class Sampling(NamedTuple):

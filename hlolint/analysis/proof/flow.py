@@ -8,7 +8,7 @@ from itertools import islice
 
 from hlolint.graph import Frame, Value, declared_sharding, value_graph, walk
 from hlolint.hlo import Instruction, Module, Sharding
-from hlolint.hlo.ops import having
+from hlolint.hlo.ops import ELEMENTWISE, having
 from hlolint.interpret.errors import CannotRun
 
 _PASSING = having("structural", "forwards", "async") - having("collective", "control-flow")
@@ -54,10 +54,14 @@ class FlowNode:
 
     @property
     def shardings(self) -> list[Sharding | None]:
-        """Its own, and then those that copies and constraints give it."""
+        """Its own, then those that copies and constraints give it, then those of the elementwise ops that read it."""
+        if self.path or self.carry:
+            return [self.sharding]
         forwarded = walk([self.instruction], lambda own: (user for user in own.users if user.has("forwards")))
-        further = () if self.path or self.carry else islice(forwarded, 1, _MOST_SHARDINGS)
-        return [self.sharding, *map(declared_sharding, further)]
+        copies = list(islice(forwarded, _MOST_SHARDINGS))
+        users = (user for own in copies for user in own.users if user.opcode in ELEMENTWISE)
+        readers = islice((user for user in users if user.shape.dims == self.shape), _MOST_SHARDINGS)
+        return [self.sharding, *map(declared_sharding, (*copies[1:], *readers))]
 
     @property
     def loops(self) -> list[FlowLoop]:

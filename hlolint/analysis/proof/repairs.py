@@ -1,5 +1,6 @@
 """Finds the few nodes at which a failed proof goes wrong: if they held the right values, all else would follow."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -35,27 +36,31 @@ class Repair(NamedTuple):
     after: Relation
 
 
-def repairs(relation: Relation) -> Iterator[Repair]:
-    """Ever more assumptions, with each of which the proof gets further."""
+def repairs(relation: Relation, *, earliest: bool) -> Iterator[Repair]:
+    """Ever more assumptions. Each is the one that takes the proof furthest, or the `earliest` that helps at all."""
     memory: _Memory = {}
     while relation.gaps and len(relation.assumed) < _MOST_REPAIRS:
         candidates, gap = _Candidates(relation), relation.gaps[0]
         searches = [candidates.near, candidates.beyond]
         searches += [candidates.by_name] if len(relation.assumed) < _MOST_BEFORE_NAMES else []
-        best = next(filter(None, (_best(relation, search(gap), memory) for search in searches)), None)
+        best = next(
+            filter(None, (_best(relation, search(gap), memory, earliest=earliest) for search in searches)), None
+        )
         if best is None:
             return
         yield best
         relation = best.after
 
 
-def _best(relation: Relation, candidates: list[tuple[FlowNode, Tile]], memory: _Memory) -> Repair | None:
+def _best(
+    relation: Relation, candidates: list[tuple[FlowNode, Tile]], memory: _Memory, *, earliest: bool
+) -> Repair | None:
     best, most = None, _progress(relation)
     for node, tile in candidates:
         # A slice throws wrong elements away, and an all-reduce completes a maximum. The test is best made after them.
         may_mend = "slice" in node.kind or node.kind == "all-reduce"
         is_later = best is not None and may_mend and best.after.assumed[best.node].whole is tile.whole
-        if best and all(best.after.proved) and not is_later:
+        if best and (earliest or all(best.after.proved)) and not is_later:
             continue
         with suppress(Unrelated):
             trial = Relation(relation.pairing, relation.assumed | {node: tile}, memory)
@@ -68,9 +73,10 @@ def _best(relation: Relation, candidates: list[tuple[FlowNode, Tile]], memory: _
     return best
 
 
-def _progress(relation: Relation) -> int:
-    plain = sum(isinstance(value, View | Patchwork) for value in relation.values.values())
-    return 1000 * sum(relation.proved) + plain - 2 * len(relation.gaps)
+def _progress(relation: Relation) -> float:
+    """A patchwork counts a little less than a view, since some of it may be unknown."""
+    kinds = Counter(map(type, relation.values.values()))
+    return 1000 * sum(relation.proved) + kinds[View] + 0.9 * kinds[Patchwork] - 2 * len(relation.gaps)
 
 
 def _is_namesake(whole: FlowNode, node: FlowNode) -> bool:
@@ -188,13 +194,13 @@ class _Candidates:
         return list(islice(pairs, _MOST_TRIALS))
 
     def _namesake_tiles(self, node: FlowNode) -> Iterator[Tile]:
-        """Of those that the proof has not met. One that shares an operand with the node comes first."""
+        """First those that the proof has not met or that share an operand with it. A mask is often made twice."""
         relation, values = self._relation, self._relation.pairing.original.values
         relation.terms.charge(len(values) // 64)
         read = {term for own in node.operands if (value := relation.values.get(own)) for term in terms_in(value)}
-        alike = (whole for whole in values if _is_namesake(whole, node) and self._may_be(node, whole))
-        wholes = [whole for whole in alike if not terms_in(values[whole]).keys() <= self._held]
+        wholes = [whole for whole in values if _is_namesake(whole, node) and self._may_be(node, whole)]
         wholes.sort(key=lambda whole: all(read.isdisjoint(terms_in(values[own])) for own in whole.operands))
+        wholes.sort(key=lambda whole: terms_in(values[whole]).keys() <= self._held)
         return (tile for whole in wholes for tile in self._tiles_of(whole, node))
 
     def _may_be(self, node: FlowNode, whole: FlowNode) -> bool:

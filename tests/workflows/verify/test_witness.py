@@ -9,6 +9,8 @@ RULE, WIDE, SHARD = "partition-changes-result", 2**31, 2**30
 KERNEL = 'k = f32[] custom-call({}), custom_call_target="kernel"'
 """Nothing behind it can be computed from the inputs."""
 COLUMNS = "sharding={devices=[1,2]<=[2]}"
+ROWS = "sharding={devices=[2,1,1]<=[2]}"
+SHARD_SIZE = f"dynamic_slice_sizes={{{SHARD}}}"
 ONE_WAY = "channel_id=2, source_target_pairs={{0,1}}"
 TO_SHARD = 'custom_call_target="SPMDFullToShardShape", sharding={manual}'
 TO_FULL = 'custom_call_target="SPMDShardToFullShape"'
@@ -138,3 +140,95 @@ def test_a_tile_of_an_array_that_repeats_itself_is_placed_as_it_is_declared(tmp_
 def test_a_tile_that_is_taken_for_an_equal_one_is_not_accused(tmp_path):
     program = verify(interleaved_copies(tmp_path, WHOLE))
     assert (program["status"], program["proved"]) == ("agrees", False)
+
+
+def counted_loop(name, size, step, direction):
+    state = f"s = (s32[], f32[{size}]) parameter(0)\n  i = s32[] get-tuple-element(s), index=0"
+    return f"""
+{name}_test {{
+  {state}
+  n = s32[] constant(1000)
+  ROOT go = pred[] compare(i, n), direction={direction}
+}}
+{name}_body {{
+  {state}
+  v = f32[{size}] get-tuple-element(s), index=1
+  one = s32[] constant(1)
+  j = s32[] add(i, one)
+  w = f32[{size}] sine(v)
+  u = f32[{size}] {step}(v, w)
+  ROOT t = (s32[], f32[{size}]) tuple(j, u)
+}}
+"""
+
+
+def one_more_trip(folder, step):
+    def run(name, size, sharding):
+        return (
+            f"x = f32[{size}] parameter(0), {SPLIT}; z = s32[] constant(0); t = (s32[], f32[{size}]) tuple(z, x); "
+            f"l = (s32[], f32[{size}]) while(t), condition={name}_test, body={name}_body; "
+            f"r = f32[{size}] get-tuple-element(l), index=1{sharding}"
+        )
+
+    loops = counted_loop("whole", WIDE, step, "LT") + counted_loop("part", SHARD, step, "LE")
+    return write_partitioning(folder, run("whole", WIDE, f", {SPLIT}"), run("part", SHARD, ""), loops)
+
+
+def test_a_running_sum_with_one_more_trip_is_found(tmp_path):
+    message = only_finding(RULE, one_more_trip(tmp_path, "add"))["message"]
+    assert message == "this loop runs 1,001 times on device 0, but 1,000 times before partitioning"
+
+
+def test_one_more_trip_is_not_accused_where_it_may_change_nothing(tmp_path):
+    assert verify(one_more_trip(tmp_path, "maximum"))["status"] == "not-checked"
+
+
+def test_a_wrong_mask_is_found_although_the_right_one_is_also_made(tmp_path):
+    def masked(size, direction, sharding):
+        array = f"f32[{size},64,64]"
+        masks = (
+            f'{name} = pred[64,64] compare(i, j), direction={own}, metadata={{op_name="{name}"}}; '
+            f"{name}s = pred[{size},64,64] broadcast({name}), dimensions={{1,2}}{sharding}"
+            for name, own in (("forward", "GE"), ("backward", direction))
+        )
+        return (
+            f"x = {array} parameter(0), {ROWS}; i = s32[64,64] iota(), iota_dimension=0; "
+            f"j = s32[64,64] iota(), iota_dimension=1; {'; '.join(masks)}; c = {array} cosine(x){sharding}; "
+            f"a = {array} select(forwards, x, c){sharding}; b = {array} select(backwards, a, c){sharding}"
+        )
+
+    before = f"{masked(WIDE, 'GE', f', {ROWS}')}; y = f32[{WIDE},64,64] copy(b), {WHOLE}"
+    after = f"{masked(SHARD, 'GT', '')}; y = f32[{WIDE},64,64] all-gather(b), dimensions={{0}}, {ALL}"
+    message = only_finding(RULE, with_kernel(tmp_path, before, after))["message"]
+    assert re.match(r"element \[(\d+), \1\] of this `compare` is false", message)
+
+
+def test_one_wrong_offset_is_found_where_it_spoils_two_long_chains(tmp_path):
+    """No single assumption near the fault mends the proof, and the sum at the end is too long to compute."""
+
+    def chain(name, size, sharding):
+        return "; ".join(f"{name}{n + 1} = f32[{size}] multiply({name}{n}, w){sharding}" for n in range(12))
+
+    def steps(size, sharding):
+        chains = f"{chain('a', size, sharding)}; {chain('b', size, sharding)}"
+        return f"{chains}; m = f32[{size}] multiply(a12, b12){sharding}; z = f32[] constant(0)"
+
+    def inputs(size):
+        whole = f"a = f32[{WIDE}] parameter(0), {WHOLE}; b = f32[{WIDE}] parameter(1), {WHOLE}"
+        return f"{whole}; w = f32[{size}] parameter(2), {SPLIT}"
+
+    total = "reduce(m, z), dimensions={0}, to_apply=add"
+    before = (
+        f"{inputs(WIDE)}; a0 = f32[{WIDE}] sine(a), {WHOLE}; b0 = f32[{WIDE}] sine(b), {WHOLE}; "
+        f"{steps(WIDE, f', {SPLIT}')}; y = f32[] {total}, {WHOLE}"
+    )
+    slices = (
+        f"{name}s = f32[{WIDE}] sine({name}); {name}0 = f32[{SHARD}] dynamic-slice({name}s, at), {SHARD_SIZE}"
+        for name in "ab"
+    )
+    after = (
+        f"{inputs(SHARD)}; at = s32[] constant(0); {'; '.join(slices)}; {steps(SHARD, '')}; "
+        f"r = f32[] {total}; y = f32[] all-reduce(r), {ALL}, to_apply=add"
+    )
+    finding = only_finding(RULE, with_kernel(tmp_path, before, after))
+    assert (finding["data"]["rests_on"], finding["data"]["device"]) == ("operands", 1)

@@ -1,5 +1,6 @@
 """Tests the nodes at which a proof needs repair. One is reported only with a wrong element that reaches an output."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -13,7 +14,7 @@ from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.matching import doubtful_boxes
 from hlolint.analysis.proof.domain.per_device import on_device, per_device
 from hlolint.analysis.proof.evidence import Allowance, Number, Sampling, Witness
-from hlolint.analysis.proof.flow import FlowNode
+from hlolint.analysis.proof.flow import Carry, FlowNode
 from hlolint.analysis.proof.relating import Relation
 from hlolint.analysis.proof.repairs import Repair, repairs
 from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison
@@ -23,7 +24,7 @@ from hlolint.analysis.proof.witness.elements import Elements
 from hlolint.analysis.proof.witness.free_values import FreeValues
 from hlolint.analysis.proof.witness.reach import Reach, Ways
 from hlolint.analysis.proof.witness.worlds import Spot, Worlds, are_unequal, key_of, spots_of
-from hlolint.graph import walk
+from hlolint.graph import trip_count, walk
 from hlolint.interpret.errors import CannotRun, OverBudget
 from hlolint.interpret.values import Array
 
@@ -44,11 +45,21 @@ class _Outcome(NamedTuple):
 
 
 def sample_repairs(failed: Relation, allowance: Allowance) -> Sampling:
-    made: list[Repair] = []
+    """The fewest repairs come first. If one fault shows in many places, those lie too far behind it to be tested."""
     outcomes: dict[FlowNode, _Outcome] = {}
+    found = _sampled(failed, repairs(failed, earliest=False), outcomes, allowance)
+    if found.witness or not any(outcome.is_too_deep for outcome in outcomes.values()):
+        return found
+    return _sampled(failed, repairs(failed, earliest=True), {}, allowance)
+
+
+def _sampled(
+    failed: Relation, proposed: Iterator[Repair], outcomes: dict[FlowNode, _Outcome], allowance: Allowance
+) -> Sampling:
+    made: list[Repair] = []
     proved = sum(failed.proved)
     with suppress(OverBudget):
-        for latest in repairs(failed):
+        for latest in proposed:
             made.append(latest)
             if sum(latest.after.proved) <= proved:
                 continue
@@ -80,6 +91,12 @@ def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance:
     return None
 
 
+def _is_running_sum(carry: Carry) -> bool:
+    """As a residual stream is. Other state may stay the same in a further trip, which writes the last row again."""
+    summands = walk([carry.following], lambda node: node.operands if node.kind in ("add", "convert") else ())
+    return carry.following is not carry.state and carry.state in summands
+
+
 class _Test:
     """Of one of the assumptions of a proof."""
 
@@ -105,6 +122,8 @@ class _Test:
             self._trials = [trial for trial in self._trials if not trial.is_beyond]
 
     def run(self, work: int) -> _Outcome:
+        if witness := self._other_trips():
+            return _Outcome(witness)
         counts = list(islice(miscounts(self._relation.terms, self._actual, self._expected), _MOST_COUNTS))
         if counts and counts[0].is_beyond_trials and self._is_on_firm_ground:
             return _Outcome(self._counted(counts), is_final=False, needs_a_way=True)
@@ -116,6 +135,25 @@ class _Test:
             return _Outcome(agreed=result.compared)
         is_final = result.obstacle is not CannotRun and (self._is_on_firm_ground or not counts)
         return _Outcome(is_final=is_final, is_too_deep=result.obstacle is not None)
+
+    def _other_trips(self) -> Witness | None:
+        """A loop that stops at another time leaves a sum in its state with too many terms, or too few."""
+        loop = self._node.loop
+        if loop is None or self._node is not loop.test or loop not in self._relation.inductions:
+            return None
+        ops = self._relation.inductions[loop].node.instruction, loop.node.instruction
+        expected, actual = map(trip_count, ops)
+        loops = self._relation.pairing.original.flow.loops
+        # With the trips of another loop, it may only have been paired with the wrong one.
+        if expected is None or actual is None or actual in (trip_count(own.instruction) for own in loops):
+            return None
+        for result in (carry.result for carry in loop.carries if _is_running_sum(carry)):
+            if found := self._uncomputed_reach().arrival_from(result, [(0, (0,) * len(result.shape))]):
+                return Witness("one-term", *ops, found[1].output, (), 0, expected, actual, self._seed, reducer="while")
+        return None
+
+    def _uncomputed_reach(self) -> Reach:
+        return Reach(self._ways, Worlds(partial(self._comparison.elements, self._trials[0], False), None, self._meter))
 
     def _reaching(self, first: Mismatch, doubtful: list[Box]) -> Witness | None:
         """A wrong element may be masked by `relu`, or lost in the root of a negative sum. Other trials find others."""
@@ -150,10 +188,9 @@ class _Test:
 
     def _counted(self, counts: list[Miscount]) -> Witness | None:
         """If the sum is sliced next, only a few devices keep its first element."""
-        reach = Reach(self._ways, Worlds(partial(self._comparison.elements, self._trials[0], False), None, self._meter))
         at = (0,) * len(self._node.shape)
         by_device = {count.device: count for count in counts}
-        found = reach.arrival_from(self._node, [(device, at) for device in by_device])
+        found = self._uncomputed_reach().arrival_from(self._node, [(device, at) for device in by_device])
         if found is None:
             return None
         (device, _), arrival = found

@@ -167,7 +167,9 @@ def _collective(read: ElementRead) -> Iterator[Place]:
     [members], [rank] = (own.tolist() for own in groups_of(user, grid, np.array([read.device])))
     receivers = [read.device, *read.random.sample(members, min(len(members), 8))]
     if user.kind == "all-reduce":
-        yield from ((device, read.at) for device in receivers)
+        # If the sum is sliced next, only one member keeps the element.
+        keepers = [members[at * len(members) // size] for at, size in zip(read.at, user.shape, strict=True)]
+        yield from ((device, read.at) for device in (*keepers, *receivers))
         return
     if not user.instruction.dimensions:  # an all-to-all with one operand for each member
         if user.part == rank:
