@@ -73,6 +73,14 @@ def _best(
     return best
 
 
+def rivals(repair: Repair, last: Relation) -> list[Tile]:
+    """Other tiles that the node may stand for. If two nodes are paired crosswise, their sum is still proved."""
+    node, others = repair.node, [tile for own, tile in last.assumed.items() if own is not repair.node]
+    fitting = [tile for tile in others if (tile.whole.type, tile.split.shape) == (node.type, node.shape)]
+    unmet = _Candidates(repair.before).unmet_tiles(node) if others else []
+    return [tile for tile in dict.fromkeys([*fitting, *unmet]) if tile.whole is not last.assumed[node].whole]
+
+
 def _progress(relation: Relation) -> float:
     """A patchwork counts a little less than a view, since some of it may be unknown."""
     kinds = Counter(map(type, relation.values.values()))
@@ -192,6 +200,9 @@ class _Candidates:
         first = islice((node for node in named if not relation.unrolled_around(node)), _MOST_TRIALS)
         pairs = ((node, tile) for node in first for tile in islice(self._namesake_tiles(node), 2))
         return list(islice(pairs, _MOST_TRIALS))
+
+    def unmet_tiles(self, node: FlowNode) -> list[Tile]:
+        return [tile for tile in self._tiles_for(node) if tile.whole in self._next]
 
     def _namesake_tiles(self, node: FlowNode) -> Iterator[Tile]:
         """First those that the proof has not met or that share an operand with it. A mask is often made twice."""

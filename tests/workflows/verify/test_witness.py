@@ -232,3 +232,18 @@ def test_one_wrong_offset_is_found_where_it_spoils_two_long_chains(tmp_path):
     )
     finding = only_finding(RULE, with_kernel(tmp_path, before, after))
     assert (finding["data"]["rests_on"], finding["data"]["device"]) == ("operands", 1)
+
+
+def test_two_right_ops_that_are_paired_crosswise_are_not_accused(tmp_path):
+    """The proof knows neither form, and their sum is the same either way round."""
+    before = (
+        f"x = f32[{WIDE}] parameter(0), {SPLIT}; twice = f32[{WIDE}] add(x, x), {SPLIT}; "
+        f"square = f32[{WIDE}] multiply(x, x), {SPLIT}; m = f32[{WIDE}] add(twice, square), {SPLIT}; "
+        f"y = f32[{WIDE}] copy(m), {WHOLE}"
+    )
+    after = (
+        f"x = f32[{SHARD}] parameter(0), {SPLIT}; c = f32[] constant(2); two = f32[{SHARD}] broadcast(c), dimensions={{}}; "
+        f"square = f32[{SHARD}] power(x, two); twice = f32[{SHARD}] multiply(x, two); "
+        f"m = f32[{SHARD}] add(square, twice); {gathered('m')}"
+    )
+    assert verify(with_kernel(tmp_path, before, after))["status"] != "differs"

@@ -15,8 +15,8 @@ from hlolint.analysis.proof.domain.matching import doubtful_boxes
 from hlolint.analysis.proof.domain.per_device import on_device, per_device
 from hlolint.analysis.proof.evidence import Allowance, Number, Sampling, Witness
 from hlolint.analysis.proof.flow import Carry, FlowNode
-from hlolint.analysis.proof.relating import Relation
-from hlolint.analysis.proof.repairs import Repair, repairs
+from hlolint.analysis.proof.relating import Relation, Tile
+from hlolint.analysis.proof.repairs import Repair, repairs, rivals
 from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison
 from hlolint.analysis.proof.witness.counting import Miscount, miscounts
 from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
@@ -82,9 +82,13 @@ def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance:
         doubted = [own.node for own in made if own.node not in outcomes or not outcomes[own.node].agreed]
         # The first nodes get the most, so that many of them do not take long.
         work = min(meter.left // 4, max(meter.portion - meter.spent // 4, meter.portion // 4))
-        outcome = _Test(ways, repair, doubted, allowance, is_shallow=False).run(work)
-        if outcome.is_too_deep:
-            outcome = _Test(ways, repair, doubted, allowance, is_shallow=True).run(work)
+        test, tile = partial(_Test, ways, repair, doubted, allowance), ways.relation.assumed[repair.node]
+        for is_shallow in (False, True):
+            if not (outcome := test(tile, is_shallow=is_shallow).run(work)).is_too_deep:
+                break
+        others = rivals(repair, ways.relation) if outcome.witness and outcome.witness.rests_on == "operands" else []
+        if any(test(other, is_shallow=is_shallow).seems_right() for other in others):
+            outcome = _Outcome()
         outcomes[repair.node] = outcome
         if outcome.witness:
             return outcome.witness
@@ -101,11 +105,11 @@ class _Test:
     """Of one of the assumptions of a proof."""
 
     def __init__(
-        self, ways: Ways, repair: Repair, doubted: list[FlowNode], allowance: Allowance, *, is_shallow: bool
+        self, ways: Ways, repair: Repair, doubted: list[FlowNode], allowance: Allowance, tile: Tile, *, is_shallow: bool
     ) -> None:
         node, self._cause, earlier, _ = repair
         self._ways, relation = ways, ways.relation
-        self._relation, self._node, self._tile, self._seed = relation, node, relation.assumed[node], allowance.seed
+        self._relation, self._node, self._tile, self._seed = relation, node, tile, allowance.seed
         self._actual, self._expected = earlier.values.get(node), relation.pairing.value_of(self._tile)
         self._is_on_firm_ground = set(earlier.assumed).isdisjoint(doubted)
         self._grid, self._meter = relation.terms.grid, allowance.meter
@@ -135,6 +139,10 @@ class _Test:
             return _Outcome(agreed=result.compared)
         is_final = result.obstacle is not CannotRun and (self._is_on_firm_ground or not counts)
         return _Outcome(is_final=is_final, is_too_deep=result.obstacle is not None)
+
+    def seems_right(self) -> bool:
+        result = self._comparison.run(self._trials, _WORK_FOR_A_RETRY, count=ENOUGH)
+        return result.compared > 0 and result.mismatch is None
 
     def _other_trips(self) -> Witness | None:
         """A loop that stops at another time leaves a sum in its state with too many terms, or too few."""
