@@ -1,7 +1,7 @@
 """Finds the few nodes at which a failed proof goes wrong: if they held the right values, all else would follow."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -85,6 +85,15 @@ def _progress(relation: Relation) -> float:
     """A patchwork counts a little less than a view, since some of it may be unknown."""
     kinds = Counter(map(type, relation.values.values()))
     return 1000 * sum(relation.proved) + kinds[View] + 0.9 * kinds[Patchwork] - 2 * len(relation.gaps)
+
+
+def _downstream(start: FlowNode, nodes: Iterable[FlowNode]) -> list[FlowNode]:
+    """`start`, and all that is computed from it through these nodes, which are in the order of the program."""
+    found = {start: None}
+    for node in nodes:
+        if not found.keys().isdisjoint(node.operands):
+            found[node] = None
+    return list(found)
 
 
 def _is_namesake(whole: FlowNode, node: FlowNode) -> bool:
@@ -182,20 +191,16 @@ class _Candidates:
     def beyond(self, gap: Gap) -> list[tuple[FlowNode, Tile]]:
         """Of the ops that the partitioner made of one, only the last may hold a declared tile."""
         relation, name = self._relation, gap.node.instruction.op_name
-        made = {gap.node: None}
-        for node in relation.values if name else ():
-            if node.instruction.op_name == name and node.loop is gap.node.loop and made.keys() & node.operands:
-                made[node] = None
-        if made.keys() & relation.assumed:
+        alike = (own for own in relation.values if own.instruction.op_name == name and own.loop is gap.node.loop)
+        made = _downstream(gap.node, alike if name else ())
+        if not relation.assumed.keys().isdisjoint(made):
             return []
-        return [(node, tile) for node in list(made)[1:][-_MOST_TRIALS:] for tile in self._tiles_for(node)[:1]]
+        return [(node, tile) for node in made[1:][-_MOST_TRIALS:] for tile in self._tiles_for(node)[:1]]
 
     def by_name(self, gap: Gap) -> list[tuple[FlowNode, Tile]]:
         """The first ops from the gap on, each with its namesakes. The op at fault may have left no node at all."""
-        relation, after = self._relation, {gap.node: None}
-        for node in relation.values:
-            if not after.keys().isdisjoint(node.operands):
-                after[node] = None
+        relation = self._relation
+        after = _downstream(gap.node, relation.values)
         named = (node for node in after if node.instruction.op_name and node not in relation.assumed)
         first = islice((node for node in named if not relation.unrolled_around(node)), _MOST_TRIALS)
         pairs = ((node, tile) for node in first for tile in islice(self._namesake_tiles(node), 2))

@@ -190,8 +190,9 @@ def _one_number_each(shape: Shape, pieces: list[Piece], background: View | None)
         return None
     number = background.offset
     for box, cell in pieces:
-        is_number = isinstance(cell, View) and cell.term is INDEX and is_repeated(cell.dims)
-        if not (isinstance(cell, View) and is_number and box[:2] == whole(shape)[:2]):
+        if not (isinstance(cell, View) and cell.term is INDEX and is_repeated(cell.dims)):
+            return None
+        if box[:2] != whole(shape)[:2]:
             return None
         number = where(box.present, cell.offset, number)
     return numbers(number, shape)

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 
-from hlolint.analysis.proof.domain.cells import (
-    ZERO,
-)
+from hlolint.analysis.proof.domain.cells import ZERO
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.matching import by_name, partly_named
 from hlolint.analysis.proof.domain.patchwork import NOTHING_KNOWN, Patchwork, Value, shape_of_value

@@ -109,9 +109,8 @@ def _miscounts(terms: Terms, actual: Value | None, expected: Value | None) -> It
     rights, owns = (
         ranges_by_device([(view.offset, hidden) for view, hidden in parts], devices) for parts in (wanted, held)
     )
-    first_miscount = cache(
-        partial(_first_miscount, terms, opcode == "add")
-    )  # the members of a group hold the same terms
+    # The members of a group hold the same terms.
+    first_miscount = cache(partial(_first_miscount, terms, opcode == "add"))
     for device in reversed(range(devices)):
         if found := first_miscount(tuple(rights[device]), tuple(sorted(owns[device]))):
             yield Miscount(device, *found, prod(size for size, _ in tag.hidden), reducer)

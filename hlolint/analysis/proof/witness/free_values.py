@@ -29,7 +29,7 @@ _ALWAYS_FREE = ("input", "carry", "result")
 """An opaque term is not among them: if only one stage rests on it, the other has some other way to compute it."""
 
 
-def _maybe_misplaced(relation: Relation) -> set[Term]:
+def maybe_misplaced(relation: Relation) -> set[Term]:
     """Mosaics, and what is made of them up to the first term that the devices are seen to hold as it is declared.
 
     A mosaic may repeat itself, as `concatenate([x, x])` does. The proof can then take a tile for an equal one that lies
@@ -63,12 +63,13 @@ class FreeValues:
         original: FlowNode,
         compiled: FlowNode,
         doubted: Collection[FlowNode],
+        misplaced: Collection[Term],
         *,
         is_shallow: bool,
     ) -> None:
         self._relation, self._terms, self._is_shallow = relation, relation.terms, is_shallow
         self._opened: set[Term] = set()
-        self._misplaced = _maybe_misplaced(relation)
+        self._misplaced = misplaced
         self._tainted = set(doubted)
         for node in relation.pairing.flow.all_nodes():
             if node.carry and node.carry.loop in relation.inductions:

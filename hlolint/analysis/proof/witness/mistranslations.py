@@ -21,7 +21,7 @@ from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileCompa
 from hlolint.analysis.proof.witness.counting import Miscount, miscounts
 from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
 from hlolint.analysis.proof.witness.elements import Elements
-from hlolint.analysis.proof.witness.free_values import FreeValues
+from hlolint.analysis.proof.witness.free_values import FreeValues, maybe_misplaced
 from hlolint.analysis.proof.witness.reach import Reach, Ways
 from hlolint.analysis.proof.witness.worlds import Spot, Worlds, are_unequal, key_of, spots_of
 from hlolint.graph import trip_count, walk
@@ -42,6 +42,15 @@ class _Outcome(NamedTuple):
     needs_a_way: bool = False
     """Whether an element is wrong, which only matters if the node leads to an output."""
     is_too_deep: bool = False
+
+
+class _Proof:
+    """The proof with all repairs so far, and what the tests of its assumptions share."""
+
+    def __init__(self, relation: Relation) -> None:
+        self.relation, self.ways = relation, Ways(relation)
+        self.misplaced = maybe_misplaced(relation)
+        self.index_bounds = index_bounds(relation.pairing.original.flow)
 
 
 def sample_repairs(failed: Relation, allowance: Allowance) -> Sampling:
@@ -74,19 +83,19 @@ def _sampled(
 
 def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance: Allowance) -> Witness | None:
     """Tests those whose outcome is still open, and notes it."""
-    ways, meter = Ways(made[-1].after), allowance.meter
+    proof, meter = _Proof(made[-1].after), allowance.meter
     for repair in made:
         earlier = outcomes.get(repair.node)
-        if earlier and (earlier.is_final or (earlier.needs_a_way and repair.node not in ways.leading_out)):
+        if earlier and (earlier.is_final or (earlier.needs_a_way and repair.node not in proof.ways.leading_out)):
             continue
         doubted = [own.node for own in made if own.node not in outcomes or not outcomes[own.node].agreed]
         # The first nodes get the most, so that many of them do not take long.
         work = min(meter.left // 4, max(meter.portion - meter.spent // 4, meter.portion // 4))
-        test, tile = partial(_Test, ways, repair, doubted, allowance), ways.relation.assumed[repair.node]
+        test, tile = partial(_Test, proof, repair, doubted, allowance), proof.relation.assumed[repair.node]
         for is_shallow in (False, True):
             if not (outcome := test(tile, is_shallow=is_shallow).run(work)).is_too_deep:
                 break
-        others = rivals(repair, ways.relation) if outcome.witness and outcome.witness.rests_on == "operands" else []
+        others = rivals(repair, proof.relation) if outcome.witness and outcome.witness.rests_on == "operands" else []
         if any(test(other, is_shallow=is_shallow).seems_right() for other in others):
             outcome = _Outcome()
         outcomes[repair.node] = outcome
@@ -105,23 +114,24 @@ class _Test:
     """Of one of the assumptions of a proof."""
 
     def __init__(
-        self, ways: Ways, repair: Repair, doubted: list[FlowNode], allowance: Allowance, tile: Tile, *, is_shallow: bool
+        self,
+        proof: _Proof,
+        repair: Repair,
+        doubted: list[FlowNode],
+        allowance: Allowance,
+        tile: Tile,
+        *,
+        is_shallow: bool,
     ) -> None:
         node, self._cause, earlier, _ = repair
-        self._ways, relation = ways, ways.relation
+        self._ways, relation = proof.ways, proof.relation
         self._relation, self._node, self._tile, self._seed = relation, node, tile, allowance.seed
         self._actual, self._expected = earlier.values.get(node), relation.pairing.value_of(self._tile)
         self._is_on_firm_ground = set(earlier.assumed).isdisjoint(doubted)
         self._grid, self._meter = relation.terms.grid, allowance.meter
-        free = FreeValues(relation, self._tile.whole, node, doubted, is_shallow=is_shallow)
+        free = FreeValues(relation, self._tile.whole, node, doubted, proof.misplaced, is_shallow=is_shallow)
         self._comparison = TileComparison(node, self._tile, self._grid, free.given, allowance)
-        self._trials = trials(
-            index_bounds(relation.pairing.original.flow),
-            free.makers,
-            free.ops,
-            self._grid.partitions,
-            allowance.seed,
-        )
+        self._trials = trials(proof.index_bounds, free.makers, free.ops, self._grid.partitions, allowance.seed)
         if is_shallow:  # the program may have kept a free index in range
             self._trials = [trial for trial in self._trials if not trial.is_beyond]
 
