@@ -6,21 +6,19 @@
     operand     = [shape] name ("#" index)*  |  [shape] opcode "(" operands ")"
     attributes  = ("," key "=" value)*
 
-Large modules are what XLA printed, one instruction a line, so their computations take a quicker scan that gives the
-same result. A computation that does not fit that scan goes through the full grammar.
+Large modules are what XLA printed, so their computations take the quicker scan of `printed.py`. A computation that does
+not fit that scan goes through the full grammar.
 """
 
 import re
 from contextlib import suppress
-from functools import lru_cache
-from sys import intern
 
 from hlolint.hlo.errors import MAX_LINE_BYTES, MAX_NESTING, HloError, too_deep
 from hlolint.hlo.ir import Computation, Instruction
 from hlolint.hlo.ops import WITHOUT_CALLEES
 from hlolint.hlo.shape import end_of_shape, read_shape
 from hlolint.hlo.syntax import NAME, SPACE, STRING, attribute_spans, brief, end_of_brackets, skip_space
-from hlolint.hlo.text import sugar
+from hlolint.hlo.text import printed, sugar
 from hlolint.hlo.text.nodes import TextInstruction, TextModule, check
 from hlolint.patterns import deferred
 
@@ -32,15 +30,7 @@ _TABLE_TITLE = deferred(r"(?:FileNames|FunctionNames|FileLocations|StackFrames)\
 _TABLE_ROWS = deferred(rf"(?:\s*\d+\s+(?:{STRING}|\{{[^{{}}]*\}}))*")
 _COMPUTATION = deferred(rf"(ENTRY\s{SPACE})?%?({NAME}){SPACE}(?=[({{])")
 _ENTRY_LINE = deferred(r"(?m)^[ \t]*ENTRY\s")
-_PRINTED_COMPUTATION = deferred(rf"\n*(ENTRY )?%?({NAME})(?: \([^\n]*)? \{{(?=\n)")
-_PRINTED = (
-    r"\n  (%%|ROOT %%|ROOT |)([-.0-9A-Z_a-z]+) = ((?:[a-z][^ ]*|\((?:[^)\n]*\))+?) [-0-9a-z]+)\("
-    r"([*-~ -']*[()](?<![a-z]\()[^\n]*%s)"  # an operand's shape may hold `(`, but a nested op needs the grammar
-)
-_PRINTED_LINE = deferred(_PRINTED % "")
-_PRINTED_LINES = deferred(_PRINTED % r'(?:(?<=\{)(?:\n["}][^\n]*)+)?')
-"""The JSON in the attributes of a Pallas kernel is printed over several lines."""
-_END_OF_BODY = deferred(r'\n\}(?![^\n]*\n(?:["}]|  ))')
+_OMITTED_ELEMENT = deferred(r"#\d")
 _ASSIGNMENT = deferred(rf"(ROOT\s+)?(%?)({NAME}){SPACE}={SPACE}")
 _OPCODE = deferred(rf"{SPACE}([a-z][\w\-]*){SPACE}\(")
 _OPERAND = deferred(rf"{SPACE}%?([\w.\-#]+){SPACE}")
@@ -82,13 +72,6 @@ def _check_line_lengths(text: str, start: int, end: int) -> None:
         start = newline + 1
 
 
-@lru_cache(maxsize=4096)
-def _read_head(head: str) -> tuple[str, str, bool]:
-    """A shape and an opcode, and whether that may be the shorthand of an async op. Most lines repeat an earlier one."""
-    shape, _, opcode = head.rpartition(" ")
-    return intern(shape), intern(opcode), sugar.may_be_async_shorthand(opcode)
-
-
 class Parser:
     def __init__(self, text: str, start: int, line: int, size: int) -> None:
         self.text = text
@@ -99,6 +82,7 @@ class Parser:
         self._mark, self._mark_line = start, line
         self._depth = 0
         self._quick = size >= QUICK_SCAN_FROM
+        self._end_of_batch = start
         self._callers: list[TextInstruction] = []
 
     def line_at(self, position: int) -> int:
@@ -150,9 +134,10 @@ class Parser:
         entry = None
         opening = self._read_computation_opening()
         while opening:
-            computation = self._read_body(opening[2])
             if opening[1]:
-                entry = computation
+                entry = self._read_body(opening[2])
+            elif entry or not self._scan_batch(opening[2]):
+                self._read_body(opening[2])
             if entry or not (opening := self._read_printed_opening()):
                 self._read_attributes()
                 opening = self._read_trailing_opening() if entry else self._read_computation_opening()
@@ -201,7 +186,7 @@ class Parser:
         return None
 
     def _read_printed_opening(self) -> re.Match[str] | None:
-        opening = _PRINTED_COMPUTATION.match(self.text, self.position) if self._quick else None
+        opening = printed.OPENING.match(self.text, self.position) if self._quick else None
         if opening:
             self.position = opening.end()
         return opening
@@ -234,49 +219,41 @@ class Parser:
     def _read_body(self, name: str) -> Computation:
         """From after `{` to after `}`."""
         computation = Computation(name, self.module)
-        if not (self._quick and self._scan_printed_body(computation)):
+        if not (self._quick and self._scan(computation, printed.end_of_body(self.text, self.position))):
             self._parse_body(computation)
-        self.module.add(computation)
+            self.module.add(computation)
         return computation
 
-    def _scan_printed_body(self, computation: Computation) -> bool:
-        text, start = self.text, self.position
-        ending = _END_OF_BODY.search(text, start)
-        if not ending or (end := ending.start()) == start or text[start] != "\n":
+    def _scan_batch(self, name: str) -> bool:
+        """This computation and the next few. If one does not fit the scan, all of them are read one by one."""
+        if not self._quick or self.position < self._end_of_batch:
             return False
-        if text.count("{", start, end) != text.count("}", start, end):
+        self._end_of_batch = printed.end_of_batch(self.text, self.position)
+        return self._scan(Computation(name, self.module), self._end_of_batch)
+
+    def _scan(self, first: Computation, end: int) -> bool:
+        scan = printed.scan(self.text, self.position, end, first, self.line_at(self.position))
+        if scan is None:
             return False
-        line_count, rows = text.count("\n", start, end), _PRINTED_LINE.findall(text, start, end)
-        is_wrapped = len(rows) != line_count
-        if is_wrapped:
-            rows = _PRINTED_LINES.findall(text, start, end)
-            if sum(1 + tail.count("\n") for *_, tail in rows) != line_count:
-                return False
-        instructions, shorthand, line = [], [], self.line_at(start)
-        for prefix, name, head, tail in rows:
-            line += 1
-            shape, opcode, may_be_shorthand = _read_head(head)
-            instructions.append(TextInstruction(computation, line, prefix, name, shape, opcode, tail))
-            if is_wrapped:
-                line += tail.count("\n")
-            if may_be_shorthand:
-                shorthand.append(instructions[-1])
-        computation.instructions = instructions  # type: ignore[assignment]
-        computation.root = last = instructions[-1]
-        if "R" not in last.prefix:
-            computation.root = next((i for i in instructions if "R" in i.prefix), last)
-        if text.find("#", start, end) >= 0:
-            self._add_omitted_elements(computation, instructions)
-        for instruction in shorthand if len(rows) > 2 else ():
-            sugar.expand_async(instruction)
-        self._mark, self._mark_line = end, line
+        first_hash = self.text.find("#", self.position, end)
+        omits_elements = first_hash >= 0 and _OMITTED_ELEMENT.search(self.text, first_hash, end)
+        for computation in scan.computations:
+            is_wrapper = len(computation.instructions) <= 2
+            if omits_elements:
+                self._add_omitted_elements(computation)
+            if computation in scan.shorthands and not is_wrapper:
+                for instruction in scan.shorthands[computation]:
+                    sugar.expand_async(instruction)
+            self.module.add(computation)
+        self._mark, self._mark_line = end, scan.last_line
         self.position = end + 2
         return True
 
-    def _add_omitted_elements(self, computation: Computation, instructions: list[TextInstruction]) -> None:
+    def _add_omitted_elements(self, computation: Computation) -> None:
+        listed: list[TextInstruction] = computation.instructions  # type: ignore[assignment]
         known: dict[str, Instruction] = {}
         computation.instructions = []
-        for instruction in instructions:
+        for instruction in listed:
             if "#" in instruction.tail and "#" in instruction.split_tail()[0] and instruction.opcode != "constant":
                 instruction._operands = tuple(
                     [known.get(name) or self.operand(name, instruction, known) for name in instruction.operand_names()]
