@@ -122,6 +122,8 @@ def offset_table(op, line, random):
 @fault("constant")
 def off_by_one(op, line, random):
     number = re.search(r"constant\((-?\d+)\)", line) if op.shape.element_type in ("s32", "u32", "f32") else None
+    if number and abs(int(number[1])) >= (2**24 if op.shape.element_type == "f32" else 2**31 - 1):
+        return None  # the type may not hold its neighbours
     return number and line.replace(number[0], f"constant({abs(int(number[1]) + random.choice([-1, 1]))})")
 
 

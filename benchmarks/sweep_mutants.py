@@ -27,6 +27,7 @@ from hlolint.dump import Program
 from hlolint.workflows.programs import map_programs
 
 LINT = Limits(10**9, 512 << 20)
+SEEDS = 8  # the interpreter's inputs can miss a fault, so it tries again before it contradicts a report
 TRUTHS = {"agrees": "right", "differs": "wrong", "not-checked": "unknown"}
 
 
@@ -44,11 +45,18 @@ class Judgement(NamedTuple):
         return (self.truth, self.outcome) == ("wrong", "proved") or (self.truth == "right" and "differs" in self[1:3])
 
 
+def truth_of(program: Program, seed: int) -> str:
+    return TRUTHS[run_in_full(program, LINT._replace(work=3 * LINT.work, seed=seed), None).status]
+
+
 def judge(program: Program, limits: Limits = LINT) -> Judgement:
-    truth = TRUTHS[run_in_full(program, LINT._replace(work=3 * LINT.work), None).status]
+    truth = truth_of(program, 0)
     check = FullSizeCheck(program, limits, None)
     verdict = check.verdict(may_sample=True)
     by_ops = verdict if truth == "unknown" else check.verdict(may_sample=False)
+    is_accused = "differs" in (verdict.status, by_ops.status)
+    if truth == "right" and is_accused and any(truth_of(program, seed) == "wrong" for seed in range(1, SEEDS)):
+        truth = "wrong"
     outcomes = ("proved" if own.proved_between else own.status for own in (verdict, by_ops))
     return Judgement(truth, *outcomes, verdict.reason)
 

@@ -16,6 +16,6 @@ from hlolint.analysis.proof.relating import Relation
 
 if TYPE_CHECKING:
     from hlolint.analysis.proof.evidence import Allowance, Sampling, Space, Witness
-    from hlolint.analysis.proof.sampling import sample_ops, sample_outputs
+    from hlolint.analysis.proof.sampling import is_right_from_the_inputs, sample_ops, sample_outputs
 else:
     __getattr__ = lazy.exports(__name__, "evidence", "sampling")

@@ -49,6 +49,8 @@ class Witness(NamedTuple):
     reducer: str = "add"
     """Of the "sum" of `one-term`. `look-up` is a gather, which the proof takes for a sum with one term not zero.
     With `while`, the values are the trips of a loop that adds a term in each."""
+    shows_at: tuple[int, tuple[int, ...]] | None = None
+    """For `operands`: a device, and the element of its tile of the output that the wrong one flows into."""
 
 
 class Sampling(NamedTuple):

@@ -13,7 +13,7 @@ from hlolint.analysis.proof.domain.matching import starts_in, terms_in
 from hlolint.analysis.proof.domain.patchwork import Patchwork, Value
 from hlolint.analysis.proof.domain.per_device import on_device
 from hlolint.analysis.proof.domain.splits import TileSplit, split_by
-from hlolint.analysis.proof.flow import FlowNode
+from hlolint.analysis.proof.flow import FlowNode, sources
 from hlolint.analysis.proof.relating import Gap, Relation, Tile
 from hlolint.graph import DeviceGrid, walk
 
@@ -39,17 +39,39 @@ class Repair(NamedTuple):
 def repairs(relation: Relation, *, earliest: bool) -> Iterator[Repair]:
     """Ever more assumptions. Each is the one that takes the proof furthest, or the `earliest` that helps at all."""
     memory: _Memory = {}
-    while relation.gaps and len(relation.assumed) < _MOST_REPAIRS:
-        candidates, gap = _Candidates(relation), relation.gaps[0]
+    while len(relation.assumed) < _MOST_REPAIRS and (gap := _first_open_gap(relation)):
+        candidates = _Candidates(relation)
         searches = [candidates.near, candidates.beyond]
         searches += [candidates.by_name] if len(relation.assumed) < _MOST_BEFORE_NAMES else []
-        best = next(
-            filter(None, (_best(relation, search(gap), memory, earliest=earliest) for search in searches)), None
-        )
+        best = None
+        for found in filter(None, (_best(relation, search(gap), memory, earliest=earliest) for search in searches)):
+            if earliest or _gets_further(found):
+                best = found
+                break
+            best = best or found
         if best is None:
             return
         yield best
         relation = best.after
+
+
+def _first_open_gap(relation: Relation) -> Gap | None:
+    """A gap stays on the list when an assumption is made behind it, though nothing rests on it any more."""
+
+    def earlier(node: FlowNode) -> list[FlowNode]:
+        if node in relation.assumed:
+            return []
+        return [*sources(node), node.carry.loop.node] if node.carry else node.operands
+
+    outputs = zip(relation.pairing.flow.outputs, relation.proved, strict=True)
+    needed = set(walk((node for node, is_proved in outputs if not is_proved), earlier))
+    return next((gap for gap in relation.gaps if gap.node in needed), None)
+
+
+def _gets_further(repair: Repair) -> bool:
+    """An assumption can also just relate its own node, as one for a piece of a masked `gather` does."""
+    before, after = repair.before, repair.after
+    return len(after.gaps) < len(before.gaps) or _progress(after) > _progress(before) + _SLACK
 
 
 def _best(
@@ -153,6 +175,8 @@ class _Candidates:
             read = [term for operand in node.operands for term in terms_in(original.values[operand])]
             if not own.keys() <= held and node.operands and all(term in held or term.is_known for term in read):
                 self._next.append(node)
+        for name in relation.terms.mosaics:
+            self._holders.setdefault(name, []).append(relation.terms.makers[name.number])
 
     def near(self, gap: Gap) -> list[tuple[FlowNode, Tile]]:
         """What could be assumed to close the gap, the earliest first."""

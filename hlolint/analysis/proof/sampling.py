@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hlolint.analysis.proof.domain.splits import TileSplit
-from hlolint.analysis.proof.evidence import Allowance, Sampling
+from hlolint.analysis.proof.evidence import Allowance, Sampling, Witness
 from hlolint.analysis.proof.relating import Relation
 from hlolint.graph import DeviceGrid
 from hlolint.hlo import Module
@@ -20,6 +20,15 @@ def sample_outputs(
     from hlolint.analysis.proof.witness.end_to_end import EndToEnd
 
     return EndToEnd(*stages, grid, *splits).sample(outputs, allowance)
+
+
+def is_right_from_the_inputs(failed: Relation, witness: Witness, allowance: Allowance) -> bool:
+    """Whether the element of an output that a wrong op should spoil is right. Raises `CannotRun`."""
+    from hlolint.analysis.proof.witness.end_to_end import EndToEnd
+
+    original, compiled, inputs, outputs = failed.pairing
+    stages = EndToEnd(original.flow.module, compiled.module, failed.terms.grid, inputs, outputs)
+    return stages.contradicts(witness, allowance)
 
 
 def sample_ops(failed: Relation, allowance: Allowance) -> Sampling:

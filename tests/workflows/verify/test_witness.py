@@ -142,7 +142,7 @@ def test_a_tile_that_is_taken_for_an_equal_one_is_not_accused(tmp_path):
     assert (program["status"], program["proved"]) == ("agrees", False)
 
 
-def counted_loop(name, size, step, direction):
+def counted_loop(name, size, step, direction="LT", stride=1):
     state = f"s = (s32[], f32[{size}]) parameter(0)\n  i = s32[] get-tuple-element(s), index=0"
     return f"""
 {name}_test {{
@@ -153,7 +153,7 @@ def counted_loop(name, size, step, direction):
 {name}_body {{
   {state}
   v = f32[{size}] get-tuple-element(s), index=1
-  one = s32[] constant(1)
+  one = s32[] constant({stride})
   j = s32[] add(i, one)
   w = f32[{size}] sine(v)
   u = f32[{size}] {step}(v, w)
@@ -162,7 +162,7 @@ def counted_loop(name, size, step, direction):
 """
 
 
-def one_more_trip(folder, step):
+def other_trips(folder, step, **change):
     def run(name, size, sharding):
         return (
             f"x = f32[{size}] parameter(0), {SPLIT}; z = s32[] constant(0); t = (s32[], f32[{size}]) tuple(z, x); "
@@ -170,17 +170,22 @@ def one_more_trip(folder, step):
             f"r = f32[{size}] get-tuple-element(l), index=1{sharding}"
         )
 
-    loops = counted_loop("whole", WIDE, step, "LT") + counted_loop("part", SHARD, step, "LE")
+    loops = counted_loop("whole", WIDE, step) + counted_loop("part", SHARD, step, **change)
     return write_partitioning(folder, run("whole", WIDE, f", {SPLIT}"), run("part", SHARD, ""), loops)
 
 
 def test_a_running_sum_with_one_more_trip_is_found(tmp_path):
-    message = only_finding(RULE, one_more_trip(tmp_path, "add"))["message"]
+    message = only_finding(RULE, other_trips(tmp_path, "add", direction="LE"))["message"]
     assert message == "this loop runs 1,001 times on device 0, but 1,000 times before partitioning"
 
 
+def test_a_running_difference_whose_counter_takes_longer_steps_is_found(tmp_path):
+    message = only_finding(RULE, other_trips(tmp_path, "subtract", stride=2))["message"]
+    assert message == "this loop runs 500 times on device 0, but 1,000 times before partitioning"
+
+
 def test_one_more_trip_is_not_accused_where_it_may_change_nothing(tmp_path):
-    assert verify(one_more_trip(tmp_path, "maximum"))["status"] == "not-checked"
+    assert verify(other_trips(tmp_path, "maximum", direction="LE"))["status"] == "not-checked"
 
 
 def test_a_wrong_mask_is_found_although_the_right_one_is_also_made(tmp_path):
@@ -247,3 +252,122 @@ def test_two_right_ops_that_are_paired_crosswise_are_not_accused(tmp_path):
         f"m = f32[{SHARD}] add(square, twice); {gathered('m')}"
     )
     assert verify(with_kernel(tmp_path, before, after))["status"] != "differs"
+
+
+def looked_up(folder, last_row, rest_before="y = f32[64] copy(g)", rest_after="y = f32[64] copy(g)"):
+    """An embedding, as XLA partitions it. `last_row` is the highest one that a shard of `SHARD // 2` rows gives."""
+    rows, name = SHARD // 2, 'metadata={op_name="gather"}'
+    ids = f"i = s32[64] parameter(1), {WHOLE}; small = f32[10] parameter(2), {WHOLE}"
+    before = (
+        f"x = f32[{SHARD}] parameter(0), {SPLIT}; {ids}; g = f32[64] gather(x, i), {LOOK_UP}, {WHOLE}, {name}; "
+        f"{rest_before}, {WHOLE}"
+    )
+    lines = (
+        f"p = u32[] partition-id(); q = s32[] convert(p); n = s32[] constant({rows}); start = s32[] multiply(q, n); "
+        f"last = s32[] constant({last_row}); end = s32[] add(start, last); low = s32[] constant(0); "
+        f"high = s32[] constant({SHARD - 1}); c = s32[64] clamp(low, i, high); "
+        "starts = s32[64] broadcast(start), dimensions={}; ends = s32[64] broadcast(end), dimensions={}; "
+        "below = pred[64] compare(c, starts), direction=LT; above = pred[64] compare(c, ends), direction=GT; "
+        f"out = pred[64] or(below, above); own = s32[64] subtract(c, starts); l = f32[64] gather(x, own), {LOOK_UP}; "
+        "zero = f32[] constant(0); z = f32[64] broadcast(zero), dimensions={}; m = f32[64] select(out, z, l); "
+        f"g = f32[64] all-reduce(m), {ALL}, to_apply=add"
+    )
+    masked = "; ".join(f"{line}, {name}" for line in lines.split("; "))
+    return with_kernel(folder, before, f"x = f32[{rows}] parameter(0), {SPLIT}; {ids}; {masked}; {rest_after}")
+
+
+def test_a_masked_look_up_is_proved(tmp_path):
+    assert verify(looked_up(tmp_path, SHARD // 2 - 1))["proved"]
+
+
+def test_a_mask_that_takes_one_row_too_many_is_found_at_the_end_of_the_look_up(tmp_path):
+    assert "of this `gather`" in only_finding(RULE, looked_up(tmp_path, SHARD // 2))["message"]
+
+
+def test_an_index_is_drawn_for_the_table_under_test_although_it_also_leads_into_a_smaller_one(tmp_path):
+    both = f"h = f32[64] gather(small, i), {LOOK_UP}, {WHOLE}; y = f32[64] multiply(g, h)"
+    assert only_finding(RULE, looked_up(tmp_path, SHARD // 2, both, both))["severity"] == "error"
+
+
+def test_a_joined_array_that_is_gathered_backwards_is_found_before_a_long_sum(tmp_path):
+    rest = (
+        f"w = f32[{WIDE}] parameter(2), {WHOLE}; "
+        "d = f32[2] dot(g, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}; y = f32[2] sine(d)"
+    )
+
+    def joined(size, split):
+        inputs = f"a = f32[1,{size}] parameter(0), {COLUMNS}; b = f32[1,{size}] parameter(1), {COLUMNS}"
+        return f"{inputs}; c = f32[2,{size}] concatenate(a, b), dimensions={{0}}{split}"
+
+    backwards = "channel_id=1, replica_groups={{1,0}}, use_global_device_ids=true"
+    before = f"{joined(WIDE, f', {COLUMNS}')}; g = f32[2,{WIDE}] copy(c), {WHOLE}; {rest}, {WHOLE}"
+    after = f"{joined(SHARD, '')}; g = f32[2,{WIDE}] all-gather(c), dimensions={{1}}, {backwards}; {rest}"
+    assert "of this `concatenate`" in only_finding(RULE, with_kernel(tmp_path, before, after))["message"]
+
+
+ARGMAX = """argmax {
+  a = bf16[] parameter(0)
+  i = s32[] parameter(1)
+  b = bf16[] parameter(2)
+  j = s32[] parameter(3)
+  larger = pred[] compare(a, b), direction=GT
+  tie = pred[] compare(a, b), direction=EQ
+  earlier = pred[] compare(i, j), direction=LT
+  first = pred[] and(tie, earlier)
+  wins = pred[] or(larger, first)
+  value = bf16[] select(wins, a, b)
+  index = s32[] select(wins, i, j)
+  ROOT best = (bf16[], s32[]) tuple(value, index)
+}
+"""
+
+
+def test_a_long_argmax_that_reads_one_shard_twice_is_found(tmp_path):
+    """Even draws in `bf16` reach their maximum in every shard, and the first of equals wins."""
+    best = (
+        "i = s32[4,32768] iota(), iota_dimension=1; low = bf16[] constant(-inf); zero = s32[] constant(0); "
+        "r = (bf16[4], s32[4]) reduce(g, i, low, zero), dimensions={1}, to_apply=argmax; "
+        "y = s32[4] get-tuple-element(r), index=1"
+    )
+    before = f"x = bf16[4,32768] parameter(0), {COLUMNS}; g = bf16[4,32768] copy(x), {WHOLE}; {best}, {WHOLE}"
+    after = (
+        f"x = bf16[4,16384] parameter(0), {COLUMNS}; "
+        f"m = bf16[4,16384] collective-permute(x), channel_id=2, source_target_pairs={{{{0,0}}}}; "
+        f"g = bf16[4,32768] all-gather(m), dimensions={{1}}, {ALL}; {best}"
+    )
+    assert verify(with_kernel(tmp_path, before, after, ARGMAX))["status"] == "differs"
+
+
+def test_a_whole_number_is_drawn_at_the_constant_that_it_is_compared_with(tmp_path):
+    def capped(direction):
+        return (
+            f"n = s32[] parameter(0), {WHOLE}; most = s32[] constant(123456); "
+            f"y = pred[] compare(n, most), direction={direction}"
+        )
+
+    assert verify(with_kernel(tmp_path, f"{capped('LT')}, {WHOLE}", capped("LE")))["status"] == "differs"
+
+
+def swapped_ones(folder, source):
+    """The halves of `s` change places. The proof does not see that the gradient of a pooling of ones is constant."""
+    pooling = "window={size=1}, select=at_least, scatter=add"
+
+    def steps(size, split):
+        return (
+            f"x = f32[{size}] parameter(0), {SPLIT}; one = f32[] constant(1); zero = f32[] constant(0); "
+            f"ones = f32[{size}] broadcast(one), dimensions={{}}{split}; "
+            f"s = f32[{size}] select-and-scatter(x, {source}, zero), {pooling}{split}"
+        )
+
+    before = f"{steps(WIDE, f', {SPLIT}')}; y = f32[{WIDE}] multiply(s, x), {SPLIT}"
+    after = f"{steps(SHARD, '')}; p = f32[{SHARD}] collective-permute(s), {SWAP}; y = f32[{SHARD}] multiply(p, x)"
+    at_least = "at_least {\n  a = f32[] parameter(0)\n  b = f32[] parameter(1)\n  ROOT c = pred[] compare(a, b), direction=GE\n}\n"
+    return verify(write_partitioning(folder, before, after, at_least))["status"]
+
+
+def test_a_wrong_op_is_not_accused_if_the_output_is_right_from_the_inputs(tmp_path):
+    assert swapped_ones(tmp_path, "ones") == "agrees"
+
+
+def test_the_same_op_is_accused_where_its_operands_are_data(tmp_path):
+    assert swapped_ones(tmp_path, "x") == "differs"

@@ -7,12 +7,14 @@ import numpy as np
 
 from hlolint.analysis.index_ranges import IndexRange, index_ranges, starts_at_edges
 from hlolint.analysis.proof.domain.scalar_ops import integer_range
+from hlolint.analysis.proof.evidence import Number
 from hlolint.analysis.proof.flow import ArrayFlow, FlowNode, sources
-from hlolint.graph import walk
-from hlolint.interpret.values import Array, held_dtype, is_float, rounded
+from hlolint.graph import reducer_of, walk
+from hlolint.interpret.values import Array, float_limits, held_dtype, is_float, rounded
 
 _MOST_BOUNDS = 64
 _ROUNDS_FOR_SCALARS = 8
+_FEW_TIES = 256
 
 
 def index_bounds(flow: ArrayFlow) -> dict[FlowNode, list[IndexRange]]:
@@ -33,6 +35,13 @@ def _made_of(node: FlowNode) -> list[FlowNode]:
     """An index that is looked up in a table is the table's entry, and says nothing of the index into the table."""
     is_look_up = node.kind in ("gather", "dynamic-slice")
     return [source for source in (node.operands[:1] if is_look_up else sources(node)) if source.type[0] in "su"]
+
+
+def written_number(node: FlowNode) -> Number | None:
+    """What all its elements are, if it is a constant or the broadcast of one."""
+    *_, source = walk([node], lambda own: own.operands if own.kind in ("broadcast", "convert", "reshape") else ())
+    is_single = source.kind == "constant" and not source.path and prod(source.shape) == 1
+    return literal[0] if is_single and (literal := source.instruction.literal) else None
 
 
 def _hashed(positions: Array, salt: int) -> Array:
@@ -56,6 +65,10 @@ class Draws(NamedTuple):
     """Whether some indices are out of range."""
     is_nudged: bool = False
     """Whether each float is moved a little, so that no two results tie by chance."""
+    is_wide: bool = False
+    """Whether a few floats are far larger than the rest. Of many even draws, the largest all round to one number."""
+    thresholds: tuple[int, ...] = ()
+    """If there are any, whole numbers that are no indices lie next to these."""
 
     def values(self, node: FlowNode, salt: int, positions: Array) -> Array:
         """For elements of an array of the node's type. Arrays with another salt are unrelated."""
@@ -67,6 +80,9 @@ class Draws(NamedTuple):
         low, high = integer_range(node.type) or (0, 1)
         if node in self.bounds:
             values = self._indices(node, bits)
+        elif self.thresholds and node.type != "pred":
+            step = self.round if prod(node.shape) == 1 else bits >> 8
+            values = np.array(self.thresholds)[bits % len(self.thresholds)] + (step + 1) % 3 - 1
         else:
             values = bits & 1 if node.type == "pred" else bits % 199 - (99 if self.round % 2 == 0 and low else -1)
         return np.clip(values, max(low, -(2**62)), min(high, 2**62)).astype(held_dtype(node.type))
@@ -75,7 +91,10 @@ class Draws(NamedTuple):
         """Long sums would saturate `tanh`, so most are small and signed. Positive ones suit roots and logarithms."""
         values = (bits % 2**15 - 2**14 + 0.5) / 2**14
         values = (values, values / 2 + 1, values / 64)[self.round % 3]
-        values = rounded(values, {"c64": "f32", "c128": "f64"}.get(element_type, element_type))
+        real_type = {"c64": "f32", "c128": "f64"}.get(element_type, element_type)
+        if self.is_wide:
+            values = np.minimum(2**22 / (bits % 2**30 + 1), float_limits(real_type)[2]) * np.sign(values)
+        values = rounded(values, real_type)
         return values * (1 + (1 + (bits >> 40) % 4096 / 4096) / 2**12) if self.is_nudged else values
 
     def edges(self, node: FlowNode) -> tuple[list[int], IndexRange]:
@@ -99,8 +118,26 @@ def trials(
 ) -> list[Draws]:
     """For a value that the `ops` make of the `free` nodes. The most telling come first, those out of range last."""
     indices = [node for node in free if node in bounds]
+    met = {bound for node in ops for _, bound in index_ranges(node.instruction)}
+    bounds = bounds | {node: own for node in indices if (own := [bound for bound in bounds[node] if bound in met])}
     rounds = _ROUNDS_FOR_SCALARS if any(prod(node.shape) == 1 for node in indices) else 3
     is_sparse = any(node.kind == "scatter" for node in ops)
     in_range = [Draws(bounds, partitions, seed, number, is_sparse) for number in range(rounds if free else 1)]
     beyond = [trial._replace(is_beyond=True) for trial in in_range[: rounds if rounds > 3 else 1] if indices]
-    return in_range + beyond
+    wide = [in_range[0]._replace(is_wide=True)] if free and any(map(_picks_the_largest, ops)) else []
+    has_numbers = any(node.type[0] in "su" and node not in bounds for node in free)
+    thresholds = _thresholds(ops) if has_numbers else ()
+    near = [trial._replace(thresholds=thresholds) for trial in in_range[:3] if thresholds]
+    return wide + in_range + near + beyond
+
+
+def _picks_the_largest(node: FlowNode) -> bool:
+    is_long = node.kind in ("reduce", "sort", "topk") and prod(node.operands[0].shape) > _FEW_TIES
+    return is_long and (node.kind != "reduce" or reducer_of(node.instruction) not in ("add", "and", "or", "multiply"))
+
+
+def _thresholds(ops: list[FlowNode]) -> tuple[int, ...]:
+    """The whole numbers that these ops compare with, and the widths that they shift within."""
+    compared = (written_number(own) for node in ops if node.kind == "compare" for own in node.operands)
+    widths = (node.instruction.shape.bits // 2 for node in ops if node.kind.startswith("shift-"))
+    return tuple(sorted({n for n in (*compared, *widths) if isinstance(n, int) and abs(n) < 2**62}))

@@ -15,6 +15,7 @@ from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileCompa
 from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
 from hlolint.analysis.proof.witness.elements import Elements, Given, Points, points_of
 from hlolint.analysis.proof.witness.moving import as_array
+from hlolint.analysis.proof.witness.worlds import are_unequal, key_of
 from hlolint.graph import DeviceGrid, walk
 from hlolint.hlo import Module
 from hlolint.interpret.errors import CannotRun, unsupported
@@ -23,6 +24,7 @@ from hlolint.interpret.values import Array
 
 _PORTIONS = 8
 """For all outputs together."""
+_SEEDS = 8
 
 
 def _ends(flow: ArrayFlow) -> list[tuple[int, ...]]:
@@ -72,9 +74,7 @@ class EndToEnd:
         blocked: list[int] = []
         end = min(meter.budget, meter.spent + _PORTIONS * meter.portion)
         for done, output in enumerate(outputs):
-            tile = Tile(self.original.outputs[output], self.outputs[output])
-            comparison = TileComparison(self.compiled.outputs[output], tile, self.grid, self._given, allowance)
-            behind = list(walk([tile.whole], sources))
+            comparison, behind = self._comparison(output, allowance)
             free = [node for node in behind if node.kind == "input"]
             work = min(max(end - meter.spent, 0) // (2 * (len(outputs) - done)), meter.portion)
             count = next((n for n in (256, 64, 16) if is_shallow(self.original, output, min(work, 10**9), n)), 2)
@@ -83,12 +83,30 @@ class EndToEnd:
             )
             if outcome.mismatch:
                 return Sampling(self._witness(comparison, outcome.mismatch, output, free))
-            is_enough = outcome.compared >= min(ENOUGH, prod(tile.whole.shape))
+            is_enough = outcome.compared >= min(ENOUGH, prod(comparison.tile.whole.shape))
             counts[output] = outcome.compared if is_enough else 0
             if outcome.obstacle not in (None, TooDeep) and not is_enough:
                 blocked.append(output)
         is_complete = all(count or output in blocked for output, count in counts.items())
         return Sampling(compared=sum(counts.values()), is_complete=is_complete, unsampled=tuple(blocked))
+
+    def contradicts(self, witness: Witness, allowance: Allowance) -> bool:
+        """Whether the element of the output that it flows into is right, on all trials of the inputs."""
+        assert witness.shows_at
+        comparison, behind = self._comparison(witness.output, allowance)
+        free, key = [node for node in behind if node.kind == "input"], key_of(comparison.node, witness.shows_at)
+        seeds, bounds = range(allowance.seed, allowance.seed + _SEEDS), index_bounds(self.original)
+        for draws in (own for seed in seeds for own in trials(bounds, free, behind, self.grid.partitions, seed)):
+            expected = comparison.expected(comparison.elements(draws, True), key)
+            if are_unequal(comparison.elements(draws, False).values(comparison.node, key), expected).any():
+                return False
+        return True
+
+    def _comparison(self, output: int, allowance: Allowance) -> tuple[TileComparison, list[FlowNode]]:
+        """With all that the output is computed from in the original."""
+        tile = Tile(self.original.outputs[output], self.outputs[output])
+        comparison = TileComparison(self.compiled.outputs[output], tile, self.grid, self._given, allowance)
+        return comparison, list(walk([tile.whole], sources))
 
     def _witness(self, comparison: TileComparison, mismatch: Mismatch, output: int, free: list[FlowNode]) -> Witness:
         draws, machine, key = mismatch.draws, mismatch.original.machine, mismatch.keys[:1]

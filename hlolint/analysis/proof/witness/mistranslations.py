@@ -14,19 +14,19 @@ from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.matching import doubtful_boxes
 from hlolint.analysis.proof.domain.per_device import on_device, per_device
 from hlolint.analysis.proof.evidence import Allowance, Number, Sampling, Witness
-from hlolint.analysis.proof.flow import Carry, FlowNode
+from hlolint.analysis.proof.flow import Carry, FlowLoop, FlowNode
 from hlolint.analysis.proof.relating import Relation, Tile
 from hlolint.analysis.proof.repairs import Repair, repairs, rivals
 from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison
 from hlolint.analysis.proof.witness.counting import Miscount, miscounts
-from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
+from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials, written_number
 from hlolint.analysis.proof.witness.elements import Elements
 from hlolint.analysis.proof.witness.free_values import FreeValues, maybe_misplaced
 from hlolint.analysis.proof.witness.reach import Reach, Ways
 from hlolint.analysis.proof.witness.worlds import Spot, Worlds, are_unequal, key_of, spots_of
-from hlolint.graph import trip_count, walk
+from hlolint.graph import reducer_of, trip_count, walk
 from hlolint.interpret.errors import CannotRun, OverBudget
-from hlolint.interpret.values import Array
+from hlolint.interpret.values import Array, is_float
 
 _MOST_COUNTS = 512
 _MOST_FOLLOWED = 4
@@ -106,8 +106,24 @@ def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance:
 
 def _is_running_sum(carry: Carry) -> bool:
     """As a residual stream is. Other state may stay the same in a further trip, which writes the last row again."""
-    summands = walk([carry.following], lambda node: node.operands if node.kind in ("add", "convert") else ())
-    return carry.following is not carry.state and carry.state in summands
+    made_of = list(walk([carry.following], _summands))
+    return carry.state in made_of and any(node.kind in ("add", "subtract", "scatter") for node in made_of)
+
+
+def _summands(node: FlowNode) -> list[FlowNode]:
+    """Also through a constant factor, as in a discounted return."""
+    if node.kind == "multiply":
+        constants = [own for own in node.operands if written_number(own)]
+        return [own for own in node.operands if own not in constants] if constants else []
+    if node.kind == "scatter":
+        return node.operands[:1] if reducer_of(node.instruction) == "add" else []
+    return node.operands if node.kind in ("add", "convert") else node.operands[:1] if node.kind == "subtract" else []
+
+
+def _counting_nodes(loop: FlowLoop) -> list[FlowNode]:
+    """Its test, and the start and the step of what that reads."""
+    counters = [carry for carry in loop.carries if carry.state in loop.test.operands]
+    return [loop.test, *(node for carry in counters for node in (carry.initial, carry.following))]
 
 
 class _Test:
@@ -156,14 +172,14 @@ class _Test:
 
     def _other_trips(self) -> Witness | None:
         """A loop that stops at another time leaves a sum in its state with too many terms, or too few."""
-        loop = self._node.loop
-        if loop is None or self._node is not loop.test or loop not in self._relation.inductions:
+        loops = (own for own in self._relation.inductions if self._node in _counting_nodes(own))
+        if (loop := next(loops, None)) is None:
             return None
         ops = self._relation.inductions[loop].node.instruction, loop.node.instruction
         expected, actual = map(trip_count, ops)
-        loops = self._relation.pairing.original.flow.loops
+        others = self._relation.pairing.original.flow.loops
         # With the trips of another loop, it may only have been paired with the wrong one.
-        if expected is None or actual is None or actual in (trip_count(own.instruction) for own in loops):
+        if expected is None or actual is None or actual in (trip_count(own.instruction) for own in others):
             return None
         for result in (carry.result for carry in loop.carries if _is_running_sum(carry)):
             if found := self._uncomputed_reach().arrival_from(result, [(0, (0,) * len(result.shape))]):
@@ -176,6 +192,8 @@ class _Test:
     def _reaching(self, first: Mismatch, doubtful: list[Box]) -> Witness | None:
         """A wrong element may be masked by `relu`, or lost in the root of a negative sum. Other trials find others."""
         later = self._trials[self._trials.index(first.draws) + 1 :]
+        if not first.draws.is_wide and is_float(self._node.type):  # to get through a long `argmax`
+            later.insert(sum(not trial.is_beyond for trial in later), first.draws._replace(is_wide=True))
         others = (self._comparison.run([draws], _WORK_FOR_A_RETRY, doubtful, ENOUGH).mismatch for draws in later)
         if self._node in self._ways.leading_out:
             with suppress(OverBudget), self._meter.limited(self._meter.portion):
@@ -223,7 +241,7 @@ class _Test:
         found = Reach(self._ways, worlds).arrival_from(self._node, spots)
         if found is None:
             return None
-        spot, (output, searched) = found
+        spot, (output, shows_at, searched) = found
         number = spots.index(spot)
         if searched:
             if (behind := self._wrong_behind(draws, *searched)) is None:
@@ -233,6 +251,7 @@ class _Test:
         return self._witness(output, *spot, mismatch.expected[number].item(), mismatch.actual[number].item())._replace(
             out_of_range=next(iter(machine.out_of_range), self._tile.whole.instruction) if draws.is_beyond else None,
             breach=next(((kind, op) for op, kind in machine.breaches.items()), None),
+            shows_at=shows_at,
         )
 
     def _wrong_behind(self, draws: Draws, later: FlowNode, spot: Spot) -> Mismatch | None:

@@ -25,8 +25,10 @@ _MOVES = (
     *("all-gather", "all-to-all", "broadcast", "collective-permute", "concatenate", "convert", "dynamic-slice"),
     *("dynamic-update-slice", "pad", "reshape", "reverse", "slice", "transpose"),
 )
-_STEP = 4
+_STEP = 16
 _COMPUTED_STEPS = 4 * _STEP
+_CHEAP_STEP, _ALL_CHEAP_STEPS = 3_000_000, 60_000_000
+"""Work. Steps that take so little hardly count, so a short way is computed to its end."""
 _MOST_SEARCHES = 6
 _MOST_VISITS = 200
 """Of one node."""
@@ -89,6 +91,7 @@ class Ways:
 
 class Arrival(NamedTuple):
     output: int
+    spot: Spot
     searched: tuple[FlowNode, Spot] | None
     """The last element on the way that a search found. It may come from another wrong element than the first."""
 
@@ -97,6 +100,7 @@ class Reach:
     def __init__(self, ways: Ways, worlds: Worlds) -> None:
         self._ways, self._relation, self._outputs = ways, ways.relation, ways.outputs
         self._worlds, self._random = worlds, Random(0)
+        self._cheap_work = 0
         self._dead_ends: list[tuple[ElementRead, _Place]] = []
 
     def arrival_from(self, node: FlowNode, starts: Iterable[Spot]) -> tuple[Spot, Arrival] | None:
@@ -121,7 +125,7 @@ class Reach:
             if place is None:
                 pending.pop()
             elif place.node in self._outputs and self._is_data(place):
-                return Arrival(self._outputs[place.node], place.searched)
+                return Arrival(self._outputs[place.node], place[1:3], place.searched)
             elif place[:3] not in seen and visits[place.node] < _MOST_VISITS:
                 self._relation.terms.charge()
                 seen.add(place[:3])
@@ -161,23 +165,27 @@ class Reach:
         if spot is None:
             return None
         found = place._replace(node=user, device=spot[0], at=spot[1], searched=(user, spot))
-        return self._computed(found._replace(is_consumed=place.is_consumed or self._makes_a_term(read)))
+        return self._computed(found._replace(is_consumed=place.is_consumed or self._makes_a_term(read)), _CHEAP_STEP)
 
     def _makes_a_term(self, read: ElementRead) -> bool:
         before, after = self._relation.values[read.operand], self._relation.values[read.user]
         return before is not None and after is not None and not terms_in(after).keys() <= terms_in(before).keys()
 
-    def _computed(self, place: _Place) -> _Place:
-        """Whole numbers are cheap to follow, and it is they that are masked and clamped."""
-        used = _STEP if is_float(place.node.type) else 1
+    def _computed(self, place: _Place, work: int) -> _Place:
+        """Whole numbers are followed further, since it is they that are masked and clamped."""
+        used = _STEP if is_float(place.node.type) else _STEP // 4
+        if work < _CHEAP_STEP and self._cheap_work < _ALL_CHEAP_STEPS:
+            self._cheap_work, used = self._cheap_work + work, 1
         return place._replace(steps_to_compute=max(place.steps_to_compute - used, 0))
 
     def _through(self, read: ElementRead, place: _Place) -> _Place | None:
         """The place after an op that computes, unless the difference ends there."""
         place = place._replace(is_consumed=place.is_consumed or self._makes_a_term(read))
+        meter = self._relation.terms.meter
+        spent = meter.spent
         differs = self._worlds.differ_at(place.node, place[1:3]) if place.steps_to_compute else None
         if differs is not None:
-            return self._computed(place) if differs else None
+            return self._computed(place, meter.spent - spent) if differs else None
         is_linear = read.user.kind in ("add", "select", "conditional")
         if not (place.is_consumed or is_linear) or self._is_masked(read, place):
             return None

@@ -192,8 +192,18 @@ def _permute(read: ElementRead) -> Iterator[Place]:
     )
 
 
+def _along_lines(read: ElementRead) -> Iterator[Place]:
+    """For an op with several results, which sorts or reduces each line of its operands."""
+    kind, rank = read.user.kind, len(read.at)
+    worked = (rank - 1,) if kind == "topk" else read.user.instruction.dimensions
+    kept = [axis for axis in range(rank) if axis not in worked]
+    return read.picks({new if kind == "reduce" else axis: read.at[axis] for new, axis in enumerate(kept)})
+
+
 def _by_dimensions(read: ElementRead) -> Iterator[Place]:
     instruction, known = read.user.instruction, {}
+    if read.user.kind in ("sort", "topk", "reduce") and read.user.path:
+        return _along_lines(read)
     if read.user.kind in ("conditional", "select-and-scatter") or not read.user.path:
         for axis, size in enumerate(read.user.shape):
             own = [(read.number, axis)] if read.user.kind == "conditional" else operand_dimensions(instruction, axis)
