@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hlolint.analysis.proof.domain.boxes import Box, whole, with_range
 from hlolint.analysis.proof.domain.cells import View, is_same_constant
-from hlolint.analysis.proof.domain.digits import joined, run, span
+from hlolint.analysis.proof.domain.digits import joined, run
 from hlolint.analysis.proof.domain.errors import Unrelated
 from hlolint.analysis.proof.domain.patchwork import Piece, Value, inside, overlaid, regions_of, shape_of_value, spread
 from hlolint.analysis.proof.domain.per_device import PerDevice, highest, lowest
@@ -56,17 +56,25 @@ def _along(box: Box, axis: int, start: PerDevice, size: PerDevice) -> Box:
 def _spread_out(terms: Terms, view: View, box: Box, fill: View, axis: int, gap: int) -> View | None:
     """From the gap before its first row to the gap after its last. None unless each other digit lies within a row, or
     steps over whole rows."""
-    if len(view.dims[axis]) != 1 or not (stride := view.dims[axis][0][1]):
+    stride = view.dims[axis][0][1] if len(view.dims[axis]) == 1 else 0
+    if not view.dims[axis] and not terms.is_open:  # a single row does not show it
+        stride = terms.dilated_rows.get((view.term, gap), 0)
+    if not stride:
         return None
-    row, others = abs(stride), [digit for own in (*view.dims[:axis], *view.dims[axis + 1 :]) for digit in own]
-    below, above = span((tuple(digit for digit in others if digit[1] % row),))
-    column = view.offset % row
-    if lowest(column) + below < 0 or highest(column) + above >= row:
+    row = abs(stride)
+    first = last = column = view.offset % row
+    for own, size in zip(view.dims, box.sizes, strict=True):
+        for count, step in own:
+            reach = ((size if len(own) == 1 else count) - 1) * step if step % row else 0  # an uneven tile ends early
+            first, last = (first, last + reach) if step > 0 else (first + reach, last)
+    if lowest(first) < 0 or highest(last) >= row:
         return None
     tag, operands = Dilation(row, gap), [View(view.term, 0, ()), spread(fill, ())]
     found = terms.apply(tag, operands) if terms.is_open else terms.find(tag, operands)
     if found is None:
         return None
+    if terms.is_open:
+        terms.dilated_rows[view.term, gap] = stride
     dims = [joined((size, step if step % row else step * (gap + 1)) for size, step in own) for own in view.dims]
     dims[axis] = run(box.shape[axis] * (gap + 1) + gap, stride)
     return View(found.term, (view.offset - column) * (gap + 1) + column + gap * (row - stride), tuple(dims))

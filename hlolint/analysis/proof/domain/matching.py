@@ -187,7 +187,14 @@ def _places(terms: Terms, value: Value) -> Iterator[tuple[View, Starts]]:
             declared = _declared_starts(terms, name, shape)
             guessed = starts_in(value, terms.mosaics[name.term], declared) or declared
             tiles = () if terms.is_open else _declared_tiles(terms, name, shape)
-            yield from ((name, starts) for starts in dict.fromkeys((*tiles, guessed, declared)))
+            known = dict.fromkeys((*tiles, guessed, declared))
+            yield from ((name, starts) for starts in known)
+            is_windowed = terms.makers[name.term.number].kind in ("convolution", "reduce-window")
+            if is_windowed and not terms.is_open and INDEX not in own:
+                # No sharding describes the padded operand, and its last devices may hold nothing that places them.
+                ends = [size if own < size else 0 for own, size in zip(shape, name.shape, strict=True)]
+                if (starts := starts_in(value, terms.mosaics[name.term], ends)) and starts not in known:
+                    yield name, starts
 
 
 def _find_name(terms: Terms, value: Value) -> Value | None:

@@ -58,6 +58,8 @@ class Terms:
         self.mosaics_with: dict[Term, list[View]] = {}
         self.reduced: set[Term] = set()
         """Those that the original sums up, or reduces otherwise."""
+        self.dilated_rows: dict[tuple[Term, int], int] = {}
+        """For a term and a gap, the stride of the rows that the original puts the gap between."""
         self._table: dict[tuple[Hashable, tuple[Term, ...]], list[Term]] = {}
 
     def charge(self, steps: int = 1) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial, reduce
+from itertools import combinations, starmap
 from math import prod
 
 from hlolint.analysis.proof.domain.boxes import Box, intersection, shortened, whole
@@ -49,7 +50,9 @@ def fold_of(reducer: Reducer, parts: Sequence[Part], shape: Shape) -> Cell:
 def as_reduced(terms: Terms, value: Value) -> Value:
     """By a name that the original reduces. A masked tile can also look like a part of any padded array."""
     named = by_name(terms, value)
-    return named if terms.is_open or terms_in(named).keys() <= terms.reduced else value
+    if terms.is_open:  # also if it only drops dimensions of size 1, as the gradient of `x[:, None]` does
+        terms.reduced.update(terms_in(named))
+    return named if terms_in(named).keys() <= terms.reduced else value
 
 
 def settled(terms: Terms, value: Value) -> Value:
@@ -154,11 +157,10 @@ def reduced(terms: Terms, value: Value, kept: Sequence[int], reducer: Reducer) -
             is_whole = result and not is_constant(result) and own[:2] == whole(shape)[:2]
             key = own._replace(present=1) if is_whole else own
             layers.setdefault(key, []).append((result, 1 if key == own else box.present))
-    if nothing is None and len(layers) > 1:
+    pieces = [Piece(box, _total(cells, reducer, box.shape)) for box, cells in layers.items()]
+    if nothing is None and any(starmap(intersection, combinations(layers, 2))):
         raise Unrelated("it overwrites elements piece by piece")
-    totals = [
-        assembled(shape, [Piece(box, _total(cells, reducer, box.shape))], nothing) for box, cells in layers.items()
-    ]
+    totals = [assembled(shape, [piece], nothing) for piece in pieces] if nothing else [assembled(shape, pieces)]
     return settled(terms, reduce(partial(combined, terms, reducer), totals)) if totals else fold_of(reducer, [], shape)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from math import prod
 
 from hlolint.analysis.proof.domain.cells import (
     ZERO,
@@ -22,6 +23,7 @@ from hlolint.analysis.proof.domain.folds import INCOMPLETE, as_view, neutral
 from hlolint.analysis.proof.domain.matching import by_name
 from hlolint.analysis.proof.domain.patchwork import Value, shape_of_value, spread
 from hlolint.analysis.proof.domain.regions import Application, Labels, aligned, by_regions, computed
+from hlolint.analysis.proof.domain.reshaping import reshaped
 from hlolint.analysis.proof.domain.scalar_ops import ScalarOp, applied, number_type
 from hlolint.analysis.proof.domain.terms import Terms
 from hlolint.analysis.proof.domain.windows import sliding_windows
@@ -106,6 +108,21 @@ def _reduce_window(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     value = by_name(terms, padded_for(terms, operands[0], operands[1], node.instruction.window, node.shape))
     windows = sliding_windows(value, node.instruction.window, node.shape)
     return reduced(terms, windows, range(len(node.shape)), reducer)
+
+
+@rule("select-and-scatter")
+def _select_and_scatter(terms: Terms, node: FlowNode, array: Value, source: Value, start: Value) -> Value:
+    """The gradient of a pooling. If its windows tile the array, each is on its own, so they can be split."""
+    windows, counts = node.instruction.window, node.operands[1].shape
+    shape = tuple(size for count, window in zip(counts, windows, strict=True) for size in (count, window.size))
+    if any(window != WindowDimension(window.size, window.size) for window in windows) or prod(shape) != prod(
+        node.shape
+    ):
+        return along_windows(terms, node, array, source, start)
+    positions = range(0, len(shape), 2)
+    labels = [[axis if axis in positions else None for axis in range(len(shape))], positions, []]
+    operands = reshaped(by_name(terms, array), shape), source, start
+    return reshaped(in_parallel(terms, (settings_of(node.instruction), node.type), operands, labels, shape), node.shape)
 
 
 def _products(

@@ -53,7 +53,7 @@ def _convolution(terms: Terms, node: FlowNode, image: Value, kernel: Value) -> V
         weights = reversed_along(weights, [2 + axis for axis, window in enumerate(windows) if window.reversed])
         weights = reshaped(weights, (groups, features // groups, inputs, *taps))
         sums = contracted(terms, node, [patches, weights], labels, 3 + rank, is_masked)
-        if isinstance(sums, Patchwork) and not sums.pieces:
+        if isinstance(sums, Patchwork) and not any(cell for _, cell in sums.pieces):
             raise Unrelated(NOTHING_KNOWN)
         result = reshaped(sums, (batch, features, *extents))
         return transposed(result, [f"bf{spatial}".index(label) for label in result_order])

@@ -89,10 +89,13 @@ def _device_id(terms: Terms, node: FlowNode) -> Value:
 
 
 def by_name_or_pieces(terms: Terms, node: FlowNode, value: Value, move: Callable[[Value], Value]) -> Value:
-    """A mosaic's name survives any move. Integers stay in pieces if they can, since indices are read one by one."""
+    """A mosaic's name survives any move. Integers stay in pieces if they can, since indices are read one by one.
+
+    So does the uneven tile of one term, which would also pass for a part of any array that the term is joined into.
+    """
     if not isinstance(value, Patchwork):
         return move(value)
-    if node.type[0] in "su":
+    if node.type[0] in "su" or (len(value.pieces) == 1 and value.background is None):
         with suppress(Unrelated):
             return move(value)
     return move(by_name(terms, value))

@@ -73,7 +73,6 @@ def _on_matrices(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     return along(terms, _tag(node), node, operands, [len(node.shape) - 2, len(node.shape) - 1])
 
 
-@rule("select-and-scatter")
 def along_windows(terms: Terms, node: FlowNode, *operands: Value) -> Value:
     core = [axis for axis, window in enumerate(node.instruction.window) if window != type(window)(1)]
     return along(terms, _tag(node), node, operands, core)

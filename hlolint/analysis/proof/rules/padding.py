@@ -8,7 +8,7 @@ from hlolint.analysis.proof.domain.boxes import whole
 from hlolint.analysis.proof.domain.cells import View, is_constant
 from hlolint.analysis.proof.domain.dilation import dilated
 from hlolint.analysis.proof.domain.errors import Unrelated
-from hlolint.analysis.proof.domain.matching import opened
+from hlolint.analysis.proof.domain.matching import by_name, opened, terms_in
 from hlolint.analysis.proof.domain.patchwork import (
     Value,
     inside,
@@ -38,7 +38,6 @@ def _dilated_whole(terms: Terms, value: Value, fill: Value, gaps: tuple[int, ...
 def _dilated_by_rows(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
     if not isinstance(fill, View) or not is_constant(fill):
         raise Unrelated("it dilates a shard with a value that is no constant")
-    value = opened(terms, value)
     for axis, own in enumerate(padding):
         value = dilated(terms, value, fill, axis, own) if own[2] else value
     return _bordered(value, fill, [(0, 0, 0) if own[2] else own for own in padding])
@@ -46,18 +45,34 @@ def _dilated_by_rows(terms: Terms, value: Value, fill: Value, padding: Padding) 
 
 def padded(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
     """The original dilates by rows if it can, since only then can the dilated dimension be split."""
-    sizes = shape_of_value(value)
-    padding = [(low, high, interior * (size > 1)) for size, (low, high, interior) in zip(sizes, padding, strict=True)]
-    if not any(gaps := tuple(interior for *_, interior in padding)):
+    if not any(interior for *_, interior in padding):
         return _bordered(value, fill, padding)
-    ways: list[Callable[[], Value]] = [
-        lambda: _dilated_by_rows(terms, value, fill, padding),
-        lambda: _bordered(_dilated_whole(terms, value, fill, gaps), fill, padding),
-    ]
-    first, second = ways if terms.is_open else ways[::-1]
-    with suppress(Unrelated):
-        return first()
-    return second()
+    each = zip(shape_of_value(value), padding, strict=True)
+    plain = [(low, high, interior * (size > 1)) for size, (low, high, interior) in each]
+    gaps = tuple(interior for *_, interior in plain)
+
+    def by_rows(own: Value, how: Padding) -> Callable[[], Value]:
+        return lambda: _dilated_by_rows(terms, own, fill, how)
+
+    def as_a_whole() -> Value:
+        return _bordered(_dilated_whole(terms, value, fill, gaps) if any(gaps) else value, fill, plain)
+
+    pieces = opened(terms, value)
+    if terms.is_open:
+        ways = [by_rows(pieces, plain), by_rows(by_name(terms, value), plain)] * any(gaps) + [as_a_whole]
+    else:
+        # A tile of a single row has no gaps inside, but it is a part of an array that has.
+        known = [by_rows(own, padding) for own in (by_name(terms, value), pieces) if _is_dilated(terms, own, padding)]
+        ways = [*known[:1], as_a_whole, by_rows(pieces, plain)]
+    for way in ways[:-1]:
+        with suppress(Unrelated):
+            return way()
+    return ways[-1]()
+
+
+def _is_dilated(terms: Terms, value: Value, padding: Padding) -> bool:
+    """Whether the original dilates all of its terms by rows."""
+    return all((term, gap) in terms.dilated_rows for term in terms_in(value) for *_, gap in padding if gap)
 
 
 def _bordered(value: Value, fill: Value, padding: Padding) -> Value:

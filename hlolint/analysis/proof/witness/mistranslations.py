@@ -193,7 +193,7 @@ class _Test:
         """A wrong element may be masked by `relu`, or lost in the root of a negative sum. Other trials find others."""
         later = self._trials[self._trials.index(first.draws) + 1 :]
         if not first.draws.is_wide and is_float(self._node.type):  # to get through a long `argmax`
-            later.insert(sum(not trial.is_beyond for trial in later), first.draws._replace(is_wide=True))
+            later.insert(0, first.draws._replace(is_wide=True))
         others = (self._comparison.run([draws], _WORK_FOR_A_RETRY, doubtful, ENOUGH).mismatch for draws in later)
         if self._node in self._ways.leading_out:
             with suppress(OverBudget), self._meter.limited(self._meter.portion):
