@@ -10,6 +10,7 @@ from hlolint.api import (
     Instruction,
     Program,
     Rule,
+    Source,
     device_grid,
     format_bytes,
     place,
@@ -134,6 +135,7 @@ class ScanOverShardedAxis(Rule):
         focus = {"window": "window", "opcode": "dimensions", "tree": "slice"}.get(scan.form, "opcode")
         related = [place(split.origin, f"dimension {scan.axis} is split because of this", focus="sharding")]
         related += [place(*culprit)] if culprit else []
+        sent = [collective.instruction for collective in traffic or ()]
         return self.finding(
             "error" if is_wrong else "warning",
             f"a scan along dimension {scan.axis} of {shape}, which is split {split.shards} ways{over}, {consequence}",
@@ -147,8 +149,15 @@ class ScanOverShardedAxis(Rule):
             notes=[note] if note else (),
             help=_advice(scan, program),
             cause=(origin.source or str(shape), scan.axis, split.shards),
-            involves=[*(collective.instruction for collective in traffic or ()), *(culprit[:1] if culprit else ())],
+            involves=[*_slices_of(scan, origin.source), *sent, *(culprit[:1] if culprit else ())],
+            cost=self.time_cost(program, dict.fromkeys(sent, 1.0)) if sent and not is_wrong else None,
         )
+
+
+def _slices_of(scan: "Scan", line: Source | None) -> list[Instruction]:
+    """A tree cuts and joins at odd lengths, also in its gradient, which is no fault of their own."""
+    ops = scan.instruction.module.find("slice", "concatenate", "pad") if scan.form == "tree" and line else ()
+    return [op for op in ops if attribution_of(op).source == line]
 
 
 def _is_only_a_reshard(scan: "Scan", traffic: list[Collective]) -> bool:

@@ -13,6 +13,7 @@ from hlolint.analysis.traffic import Transfer
 from hlolint.api import Instruction, Source
 
 _MOVING = ("all-gather", "all-to-all", "collective-permute")
+_THICKEST_HALO = 0.05
 
 
 class Waste:
@@ -82,7 +83,7 @@ class Waste:
                 continue
             leaves_out = pattern.style == "pairs" and len(pattern.members) < traffic.count
             is_part = leaves_out or not traffic.mesh.fits(pattern)
-            for transfer in (transfer for transfer in transfers if transfer.kind in _MOVING):
+            for transfer in (one for one in transfers if one.kind in _MOVING and not _is_halo(one, min(sizes))):
                 has_size = any(operand.shape.size in sizes for operand in transfer.instruction.operands)
                 line = attribution_of(transfer.instruction).source if is_part or has_size else None
                 if (has_size and is_part) or (
@@ -111,6 +112,12 @@ class Waste:
             return []
         along = (repeat for repeat in repeats_of(self._use) if overlaps(repeat.axes[0], self._axes))
         return [repeat for repeat in along if loss_of(self._use, repeat).uneven]
+
+
+def _is_halo(transfer: Transfer, shard_size: int) -> bool:
+    """Windows and strides need a few rows of a neighbour, however the dimension is split."""
+    sent = sum(operand.shape.size for operand in transfer.instruction.operands)
+    return transfer.kind == "collective-permute" and sent < _THICKEST_HALO * shard_size
 
 
 def _flops(products: Sequence[Product]) -> int:

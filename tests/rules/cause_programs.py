@@ -97,6 +97,22 @@ def roll_then_cut(new, rows):
     return jnp.concatenate([new, rolled[:-1]])
 
 
+def state_space(w, x):
+    def combine(earlier, later):
+        return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+
+    inputs = x @ w
+    return lax.associative_scan(combine, (jax.nn.sigmoid(inputs), inputs), axis=1)[1].std()
+
+
+def speech(kernels, frames):
+    """Its 1,499 frames are padded by a third of a percent. The strides need a halo in any case."""
+    for kernel, stride in zip(kernels, (1, 2), strict=True):
+        frames = lax.conv_general_dilated(frames, kernel, (stride,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
+        frames = constrain(jnp.tanh(frames), None, "d")
+    return jnp.tanh(frames[:, ::2]).sum()
+
+
 table = (8_000_000, 128)
 train(
     forgotten_table,
@@ -110,6 +126,8 @@ stacks = {"up": array((6, 32, 2048, 4096), None, "d"), "down": array((6, 32, 409
 compile_step(experts, stacks, array((32, 1024, 2048), None, "d"))
 compile_step(shuffled, array((4096, 4096)), array((65536, 4096), "d"), array((), dtype=jnp.int32))
 compile_step(orthogonalize, array((16, 2048, 4096), None, "d"))
+train(state_space, array((512, 1024)), array((32, 1024, 512), None, "d"))
+train(speech, [array((3, 80, 1280)), array((3, 1280, 1280))], array((16, 2998, 80)))
 shifting("cut_and_join", lambda new, rows: jnp.concatenate([new, rows[:-1]]))
 shifting("join_and_cut", lambda new, rows: jnp.concatenate([rows, new])[1:])
 shifting("rolled", lambda new, rows: jnp.where(jnp.arange(8)[:, None, None] == 0, new, jnp.roll(rows, 1, 0)))

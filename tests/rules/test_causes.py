@@ -84,3 +84,13 @@ def test_a_shift_along_a_split_dimension_is_told_to_roll(findings, name, shift):
     (finding,) = findings(name, "--select", "uneven-sharding")
     assert f"`jnp.roll(x, {shift}, axis)`" in finding["help"]
     assert findings("rolled", "--select", "uneven-sharding") == []
+
+
+def test_the_uneven_slices_inside_a_scan_are_part_of_its_finding(findings):
+    (finding,) = [one for one in findings("state_space") if one["severity"] != "note"]
+    assert (finding["rule"], "uneven-sharding" in finding["also"]) == ("scan-over-sharded-axis", True)
+    assert finding["cost"]["share"] > 0.2
+
+
+def test_halos_are_not_blamed_on_a_little_padding(findings):
+    assert findings("speech", "--select", "uneven-sharding") == []

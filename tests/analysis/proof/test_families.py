@@ -37,6 +37,10 @@ ONE_OF_EACH_ROW = (
 EVEN_ROWS = f"u = f32[3,4] parameter(1), {WHOLE}; ids = s32[3] constant({{0,2,4}})"
 BATCHED = 'custom_call_target="lapack_ssyevd_ffi", frontend_attributes={num_batch_dims="1"}'
 KERNEL = 'custom_call_target="flash_attention"'
+JOINED = (
+    f"a = f32[N,1,4] reshape(x); b = f32[N,1,4] reshape(s); c = f32[N,1,8] concatenate(a, b), dimensions={{2}}; {ZERO}; "
+    "r = f32[N,8] reduce(c, zero), dimensions={1}, to_apply=add; y = f32[N,8] cosine(r)"
+)
 MANUAL = "sharding={manual}"
 
 
@@ -257,6 +261,12 @@ FAMILIES = {
         "y = f32[N,2] dynamic-slice(x, z, i), dynamic_slice_sizes={N,2}",
         "(x, z, i)",
         "(x, i, z)",
+    ),
+    "sum over a dimension of size 1": Family(
+        f"{MATRIX}; s = f32[W,4] sine(x), {ROWS}; {JOINED.replace('[N', '[W')}, {ROWS}",
+        f"{BAND}; s = f32[N,4] sine(x); {JOINED}",
+        "concatenate(a, b)",
+        "concatenate(b, a)",
     ),
     "sort": Family(
         f"{MATRIX}; y = f32[W,4] sort(x), dimensions={{1}}, to_apply=less, {ROWS}",

@@ -7,11 +7,17 @@ from hlolint.workflows.programs import map_programs
 from tests.support import sample
 
 STEPS = ("layers", "halos", "uneven", "stages")
-ODD_STEPS = ("gradients", "depthwise", "stencil", "counters", "banned", "first", "flags")
+SAMPLES = {
+    "partition-proved-ok": STEPS,
+    "partition-odd-shapes-ok": ("gradients", "depthwise", "stencil", "counters", "banned", "first", "flags"),
+    "partition-tiles-ok": ("pooling", "empty", "skip", "tree", "spaced", "column"),
+}
+FOLDERS = {step: folder for folder, steps in SAMPLES.items() for step in steps}
+ODD_STEPS = tuple(step for step in FOLDERS if step not in STEPS)
 
 
 def on_step(name, job):
-    folder = sample("partition-proved-ok" if name in STEPS else "partition-odd-shapes-ok")
+    folder = sample(FOLDERS[name])
     [result], problems = map_programs(job, list(map(str, folder.glob(f"*.jit_{name}.*"))))
     assert problems == []
     return result

@@ -120,7 +120,10 @@ def elementwise(terms: Terms, op: ScalarOp, limits: Limits, operands: Sequence[V
                 if not isinstance(error, TooLong):
                     continue
         if reading != list(operands):
-            result = by_regions(terms, in_pieces, reading)
+            try:
+                result = by_regions(terms, in_pieces, reading)
+            except Unrelated:  # an uneven tile also passes for a part of any array that it is joined into
+                continue
             if terms.is_open or not terms_in(result).keys() <= {term for own in reading for term in terms_in(own)}:
                 return result
             # No op of the original's reads these names, so they were a wrong guess, or the op is the partitioner's own.
