@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import only_finding
 from tests.support.module_pairs import ALL, SPLIT, SWAP, WHOLE, verify, write_partitioning
 
@@ -254,7 +256,10 @@ def test_two_right_ops_that_are_paired_crosswise_are_not_accused(tmp_path):
     assert verify(with_kernel(tmp_path, before, after))["status"] != "differs"
 
 
-def looked_up(folder, last_row, rest_before="y = f32[64] copy(g)", rest_after="y = f32[64] copy(g)"):
+SUMMED = f"all-reduce(m), {ALL}, to_apply=add"
+
+
+def looked_up(folder, last_row, rest_before="y = f32[64] copy(g)", rest_after="y = f32[64] copy(g)", join=SUMMED):
     """An embedding, as XLA partitions it. `last_row` is the highest one that a shard of `SHARD // 2` rows gives."""
     rows, name = SHARD // 2, 'metadata={op_name="gather"}'
     ids = f"i = s32[64] parameter(1), {WHOLE}; small = f32[10] parameter(2), {WHOLE}"
@@ -270,7 +275,7 @@ def looked_up(folder, last_row, rest_before="y = f32[64] copy(g)", rest_after="y
         "below = pred[64] compare(c, starts), direction=LT; above = pred[64] compare(c, ends), direction=GT; "
         f"out = pred[64] or(below, above); own = s32[64] subtract(c, starts); l = f32[64] gather(x, own), {LOOK_UP}; "
         "zero = f32[] constant(0); z = f32[64] broadcast(zero), dimensions={}; m = f32[64] select(out, z, l); "
-        f"g = f32[64] all-reduce(m), {ALL}, to_apply=add"
+        f"g = f32[64] {join}"
     )
     masked = "; ".join(f"{line}, {name}" for line in lines.split("; "))
     return with_kernel(folder, before, f"x = f32[{rows}] parameter(0), {SPLIT}; {ids}; {masked}; {rest_after}")
@@ -287,6 +292,38 @@ def test_a_mask_that_takes_one_row_too_many_is_found_at_the_end_of_the_look_up(t
 def test_an_index_is_drawn_for_the_table_under_test_although_it_also_leads_into_a_smaller_one(tmp_path):
     both = f"h = f32[64] gather(small, i), {LOOK_UP}, {WHOLE}; y = f32[64] multiply(g, h)"
     assert only_finding(RULE, looked_up(tmp_path, SHARD // 2, both, both))["severity"] == "error"
+
+
+def filled(direction):
+    """As `jnp.take` does, with NaN for an index that is out of range."""
+    return (
+        f"top = s32[] constant({SHARD - 1}); tops = s32[64] broadcast(top), dimensions={{}}; "
+        f"ok = pred[64] compare(i, tops), direction={direction}; nan = f32[] constant(nan); "
+        "nans = f32[64] broadcast(nan), dimensions={}; y = f32[64] select(ok, g, nans)"
+    )
+
+
+def test_a_look_up_that_is_not_joined_is_followed_through_the_mask_on_its_indices(tmp_path):
+    folder = looked_up(tmp_path, SHARD // 2 - 1, filled("LE"), filled("LE"), join="copy(m)")
+    assert verify(folder)["status"] == "differs"
+
+
+def test_a_nan_in_place_of_a_number_is_no_agreement(tmp_path):
+    def scaled(factor):
+        return f"x = f32[] parameter(0), {WHOLE}; c = f32[] constant({factor}); y = f32[] multiply(x, c)"
+
+    assert verify(with_kernel(tmp_path, f"{scaled(1.5)}, {WHOLE}", scaled("nan")))["status"] == "not-checked"
+
+
+@pytest.mark.parametrize(("start", "status"), [(3, "differs"), (900, "not-checked")])
+def test_a_wrong_start_of_a_slice_is_accused_unless_it_is_clamped_to_the_right_one(tmp_path, start, status):
+    def sliced(low):
+        return (
+            f"x = f32[8] parameter(0), {WHOLE}; n = s32[] parameter(1), {WHOLE}; low = s32[] constant({low}); "
+            "i = s32[] maximum(n, low); y = f32[2] dynamic-slice(x, i), dynamic_slice_sizes={2}"
+        )
+
+    assert verify(with_kernel(tmp_path, f"{sliced(800)}, {WHOLE}", sliced(start)))["status"] == status
 
 
 def test_a_joined_array_that_is_gathered_backwards_is_found_before_a_long_sum(tmp_path):

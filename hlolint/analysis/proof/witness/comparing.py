@@ -123,7 +123,7 @@ class TileComparison(NamedTuple):
     ) -> SampleResult:
         """Spends about `work` on samples, most of which lie in the `doubtful` boxes. It starts with `count` of them."""
         meter, compared, size = self.allowance.meter, 0, _Batch(count, 2)
-        end = meter.spent + work
+        end, has_unknowns = meter.spent + work, False
         # A single index has only one value in each trial, so all trials are made, if need be with fewer samples.
         last_end = end + meter.portion if len(trials) > 4 else end
         try:
@@ -136,6 +136,7 @@ class TileComparison(NamedTuple):
                     compared += int(np.isfinite(batch.expected).sum())
                     if mismatch := self._mismatch(draws, batch):
                         return SampleResult(compared, mismatch)
+                    has_unknowns |= bool((np.isfinite(batch.expected) & np.isnan(batch.actual)).any())
                     cost = max(batch.cost, 1) * (len(trials) - number)
                     room, may_grow = (end - meter.spent) // cost, number == 0 and batch.size == size
                     size = batch.size.times(min(room, _GROWTH)) if may_grow and room > 1 else batch.size
@@ -143,10 +144,11 @@ class TileComparison(NamedTuple):
                         break
                 size = size.divided(max(cost // max(last_end - meter.spent, work // 2, 1), 1))
         except OverBudget as error:
-            return SampleResult(compared, obstacle=type(error))
+            return SampleResult(0 if has_unknowns else compared, obstacle=type(error))
         except CannotRun:
             return SampleResult(0, obstacle=CannotRun)
-        return SampleResult(compared)
+        # NaN stands for what the proof has not related. That is no difference, but no agreement either.
+        return SampleResult(0, obstacle=TooDeep) if has_unknowns else SampleResult(compared)
 
     def mismatch_among(self, draws: Draws, keys: Array) -> Mismatch | None:
         meter, start, keys = self.allowance.meter, self.allowance.meter.spent, keys[:_MOST_SAMPLES]

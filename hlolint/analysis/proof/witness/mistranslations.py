@@ -156,7 +156,10 @@ class _Test:
             return _Outcome(witness)
         counts = list(islice(miscounts(self._relation.terms, self._actual, self._expected), _MOST_COUNTS))
         if counts and counts[0].is_beyond_trials and self._is_on_firm_ground:
-            return _Outcome(self._counted(counts), is_final=False, needs_a_way=True)
+            witness = self._counted(counts)
+            # Only computed values get past a mask on the indices, and those of a look-up are cheap.
+            if witness or counts[0].reducer != "look-up":
+                return _Outcome(witness, is_final=False, needs_a_way=True)
         doubtful = self._doubtful(counts)
         result = self._comparison.run(self._trials, work, doubtful)
         if result.mismatch:

@@ -51,7 +51,7 @@ def _only_moves(read: ElementRead) -> bool:
     if node.kind in ("maximum", "minimum"):
         return is_constant(values[node.operands[1 - read.number]]) and values[node] == values[read.operand]
     is_sum = node.kind == "reduce" and reducer_of(node.instruction) == "add"
-    return node.kind in _MOVES or (is_sum and prod(node.shape) == prod(node.operands[0].shape))
+    return (node.kind in _MOVES and not read.is_start) or (is_sum and prod(node.shape) == prod(node.operands[0].shape))
 
 
 class Ways:
@@ -187,7 +187,7 @@ class Reach:
         if differs is not None:
             return self._computed(place, meter.spent - spent) if differs else None
         is_linear = read.user.kind in ("add", "select", "conditional")
-        if not (place.is_consumed or is_linear) or self._is_masked(read, place):
+        if read.is_start or not (place.is_consumed or is_linear) or self._is_masked(read, place):
             return None
         return place._replace(steps_to_compute=0)
 

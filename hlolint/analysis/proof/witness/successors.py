@@ -35,6 +35,11 @@ class ElementRead(NamedTuple):
     def operand(self) -> FlowNode:
         return self.user.operands[self.number]
 
+    @property
+    def is_start(self) -> bool:
+        """Whether it says where a slice is taken. A wrong one may still be clamped to the right place."""
+        return self.user.kind == "dynamic-slice" and self.number > 0
+
     def picks(self, known: dict[int, int]) -> Iterator[Place]:
         """With any index in the dimensions that are not `known`. The first or the last gets past a causal mask."""
         for pick in (self.random.randrange, lambda _: 0, lambda size: size - 1):
@@ -89,7 +94,9 @@ def _pad(read: ElementRead) -> Iterator[Place]:
 
 
 def _dynamic_slice(read: ElementRead) -> Iterator[Place]:
-    if read.number == 0:
+    if read.is_start:
+        yield from read.picks({})
+    else:
         each = zip(read.at, read.starts(read.user.shape), read.user.shape, strict=True)
         yield read.device, [min(at, size - 1) if start is None else at - start for at, start, size in each]
 
