@@ -58,7 +58,8 @@ def judge(program: Program, limits: Limits = LINT) -> Judgement:
     if truth == "right" and is_accused and any(truth_of(program, seed) == "wrong" for seed in range(1, SEEDS)):
         truth = "wrong"
     outcomes = ("proved" if own.proved_between else own.status for own in (verdict, by_ops))
-    return Judgement(truth, *outcomes, verdict.reason)
+    is_hidden = verdict.witness is not None and verdict.witness.is_hidden
+    return Judgement(truth, *outcomes, "only a warning" if is_hidden else verdict.reason)
 
 
 def judged_mutants(

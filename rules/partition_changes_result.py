@@ -136,6 +136,8 @@ def _witness_notes(program: Program, witness: "Witness") -> Iterator[str]:
             f"the element flows into {_output_name(program, witness.output)}, which is proved once it is put right. "
             "This op alone was tested, on trial operands: real inputs may not produce them"
         )
+        if witness.is_hidden:
+            yield "computed from the inputs, the output was right on all that were tried, so the fault may never show"
         return
     arguments = list(signature_of(program.first).arguments.values())
     indices = [f"{arguments[n].name_or(f'argument {n}')[:30]} = {value}" for n, value in witness.indices[:_SHOWN]]
@@ -194,7 +196,7 @@ class PartitionChangesResult(Rule):
 
     Rounding, the order of sums, ties in a sort and padding that nothing reads are no difference. What remains is a bug
     in the compiler, known or not, unless the program breaks a rule of XLA's, and then the finding says which. It is a
-    warning if it needs an index that is out of range.
+    warning if it needs an index that is out of range, or if one op is wrong but no input is seen to show that.
 
     The proof needs a dump made with `--xla_dump_hlo_pass_re=spmd`, which `hlolint run` sets. All of this has a small
     budget of work here. `hlolint verify` takes a larger one, and says which programs are proved.
@@ -251,7 +253,7 @@ class PartitionChangesResult(Rule):
         origin, stray, breach = attribution_of(witness.original), witness.out_of_range, witness.breach
         label = "the wrong element comes from this op" if witness.rests_on == "inputs" else "this has the wrong result"
         return self.finding(
-            "warning" if stray else "error",
+            "warning" if stray or witness.is_hidden else "error",
             _witness_message(program, witness),
             place(witness.compiled, label, source=origin if origin.source else None),
             related=_related(witness.original, stray, breach),

@@ -92,15 +92,16 @@ class FullSizeCheck:
             return found
         if self._relation and not self.proved_between and self._is_around_partitioner:
             ops = proof.sample_ops(self._relation, self._allowance("testing single ops"))
-            if ops.witness and not (found and self._is_harmless(ops.witness)):
+            if ops.witness:
+                witness = ops.witness._replace(is_hidden=found is not None and self._is_hidden(ops.witness))
                 name = self._program.stage_of(self._compiled).name
                 broken = BrokenPass(name.after_pass, self._original.stage, name.label)
-                return Verdict("differs", compiled=self._compiled, witness=ops.witness, broken_pass=broken)
+                return Verdict("differs", compiled=self._compiled, witness=witness, broken_pass=broken)
             if ops.is_complete and ops.compared and not found:
                 return agreement._replace(samples=ops.compared, sampled_ops=ops.assumed)
         return found or (agreement if self.proved_between else self._not_checked())
 
-    def _is_harmless(self, witness: proof.Witness) -> bool:
+    def _is_hidden(self, witness: proof.Witness) -> bool:
         """The program may never give the op such operands, as when they are constant or its padding is zero."""
         if self._relation and witness.shows_at:
             with suppress(CannotRun):

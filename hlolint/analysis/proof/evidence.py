@@ -51,6 +51,8 @@ class Witness(NamedTuple):
     With `while`, the values are the trips of a loop that adds a term in each."""
     shows_at: tuple[int, tuple[int, ...]] | None = None
     """For `operands`: a device, and the element of its tile of the output that the wrong one flows into."""
+    is_hidden: bool = False
+    """Whether that element was computed from the inputs too, and was right on all that were tried."""
 
 
 class Sampling(NamedTuple):

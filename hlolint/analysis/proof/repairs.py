@@ -125,7 +125,7 @@ def _is_namesake(whole: FlowNode, node: FlowNode) -> bool:
 
 def _tiles(whole: FlowNode, shape: tuple[int, ...], grid: DeviceGrid) -> Iterator[Tile]:
     """Its declared tiles in this shape, also where some of them have been gathered, with the padding of the last."""
-    if len(shape) != len(whole.shape):
+    if len(shape) != len(whole.shape) or 0 in (*shape, *whole.shape):
         return
     unsplit = TileSplit((0,) * len(shape), whole.shape)
     for split in dict.fromkeys(split_by(sharding, whole.shape, grid) or unsplit for sharding in whole.shardings):

@@ -1,6 +1,6 @@
 """A quick scan of computations that stand as XLA prints them, one instruction a line.
 
-It gives the same result as the grammar, or none: every line must fit, and the braces must balance.
+Of valid text it gives the same result as the grammar, or none. Every line must fit, and the braces must balance.
 """
 
 from collections.abc import Iterator

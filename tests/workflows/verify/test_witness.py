@@ -181,8 +181,8 @@ def test_a_running_sum_with_one_more_trip_is_found(tmp_path):
     assert message == "this loop runs 1,001 times on device 0, but 1,000 times before partitioning"
 
 
-def test_a_running_difference_whose_counter_takes_longer_steps_is_found(tmp_path):
-    message = only_finding(RULE, other_trips(tmp_path, "subtract", stride=2))["message"]
+def test_a_running_sum_whose_counter_takes_longer_steps_is_found(tmp_path):
+    message = only_finding(RULE, other_trips(tmp_path, "add", stride=2))["message"]
     assert message == "this loop runs 500 times on device 0, but 1,000 times before partitioning"
 
 
@@ -399,12 +399,31 @@ def swapped_ones(folder, source):
     before = f"{steps(WIDE, f', {SPLIT}')}; y = f32[{WIDE}] multiply(s, x), {SPLIT}"
     after = f"{steps(SHARD, '')}; p = f32[{SHARD}] collective-permute(s), {SWAP}; y = f32[{SHARD}] multiply(p, x)"
     at_least = "at_least {\n  a = f32[] parameter(0)\n  b = f32[] parameter(1)\n  ROOT c = pred[] compare(a, b), direction=GE\n}\n"
-    return verify(write_partitioning(folder, before, after, at_least))["status"]
+    return only_finding(RULE, write_partitioning(folder, before, after, at_least))["severity"]
 
 
-def test_a_wrong_op_is_not_accused_if_the_output_is_right_from_the_inputs(tmp_path):
-    assert swapped_ones(tmp_path, "ones") == "agrees"
+def test_a_wrong_op_is_only_a_warning_if_the_output_is_right_from_the_inputs(tmp_path):
+    assert swapped_ones(tmp_path, "ones") == "warning"
 
 
-def test_the_same_op_is_accused_where_its_operands_are_data(tmp_path):
-    assert swapped_ones(tmp_path, "x") == "differs"
+def test_the_same_op_is_an_error_where_its_operands_are_data(tmp_path):
+    assert swapped_ones(tmp_path, "x") == "error"
+
+
+def test_a_fault_behind_a_threshold_is_an_error(tmp_path):
+    def steps(size, split):
+        return (
+            f"x = f32[{size}] parameter(0), {SPLIT}; five = f32[] constant(5); "
+            f"fives = f32[{size}] broadcast(five), dimensions={{}}{split}; s = f32[{size}] maximum(x, fives){split}"
+        )
+
+    before = f"{steps(WIDE, f', {SPLIT}')}; y = f32[{WIDE}] multiply(s, x), {SPLIT}"
+    after = f"{steps(SHARD, '')}; p = f32[{SHARD}] collective-permute(s), {SWAP}; y = f32[{SHARD}] multiply(p, x)"
+    assert only_finding(RULE, write_partitioning(tmp_path, before, after))["severity"] == "error"
+
+
+def test_the_search_for_a_fault_gets_past_an_empty_array(tmp_path):
+    def steps(columns):
+        return f"x = f32[0,{columns}] parameter(0), {COLUMNS}; c = f32[] constant(7); y = f32[3,{columns}] pad(x, c), padding=1_2_1x0_0_0"
+
+    assert verify(write_partitioning(tmp_path, f"{steps(8)}, {COLUMNS}", steps(4)))["status"] == "not-checked"

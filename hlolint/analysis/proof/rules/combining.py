@@ -48,9 +48,12 @@ def fold_of(reducer: Reducer, parts: Sequence[Part], shape: Shape) -> Cell:
 
 
 def as_reduced(terms: Terms, value: Value) -> Value:
-    """By a name that the original reduces. A masked tile can also look like a part of any padded array."""
+    """By a name that the original reduces. A masked tile can also look like a part of any padded array.
+
+    The original's names are noted here, also where it only drops a dimension of size 1.
+    """
     named = by_name(terms, value)
-    if terms.is_open:  # also if it only drops dimensions of size 1, as the gradient of `x[:, None]` does
+    if terms.is_open:
         terms.reduced.update(terms_in(named))
     return named if terms_in(named).keys() <= terms.reduced else value
 

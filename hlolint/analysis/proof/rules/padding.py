@@ -1,6 +1,6 @@
 """Pads, at the ends and between the elements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
 
@@ -44,30 +44,32 @@ def _dilated_by_rows(terms: Terms, value: Value, fill: Value, padding: Padding) 
 
 
 def padded(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
-    """The original dilates by rows if it can, since only then can the dilated dimension be split."""
+    shape = shape_of_value(value)
     if not any(interior for *_, interior in padding):
         return _bordered(value, fill, padding)
-    each = zip(shape_of_value(value), padding, strict=True)
-    plain = [(low, high, interior * (size > 1)) for size, (low, high, interior) in each]
-    gaps = tuple(interior for *_, interior in plain)
+    if not terms.is_open and 0 not in shape:
+        # Also a tile of a single row, which has no gaps inside, is a part of an array that has.
+        for reading in (by_name(terms, value), opened(terms, value)):
+            if _is_dilated(terms, reading, padding):
+                with suppress(Unrelated):
+                    return _dilated_by_rows(terms, reading, fill, padding)
+    with_gaps = [(low, high, interior * (size > 1)) for size, (low, high, interior) in zip(shape, padding, strict=True)]
+    return _dilated_in_any_way(terms, value, fill, with_gaps)
 
-    def by_rows(own: Value, how: Padding) -> Callable[[], Value]:
-        return lambda: _dilated_by_rows(terms, own, fill, how)
 
-    def as_a_whole() -> Value:
-        return _bordered(_dilated_whole(terms, value, fill, gaps) if any(gaps) else value, fill, plain)
-
-    pieces = opened(terms, value)
-    if terms.is_open:
-        ways = [by_rows(pieces, plain), by_rows(by_name(terms, value), plain)] * any(gaps) + [as_a_whole]
-    else:
-        # A tile of a single row has no gaps inside, but it is a part of an array that has.
-        known = [by_rows(own, padding) for own in (by_name(terms, value), pieces) if _is_dilated(terms, own, padding)]
-        ways = [*known[:1], as_a_whole, by_rows(pieces, plain)]
-    for way in ways[:-1]:
+def _dilated_in_any_way(terms: Terms, value: Value, fill: Value, padding: Padding) -> Value:
+    """The original dilates by rows if it can, since only then can the dilated dimension be split."""
+    if not any(gaps := tuple(interior for *_, interior in padding)):
+        return _bordered(value, fill, padding)
+    for reading in (opened(terms, value), by_name(terms, value)) if terms.is_open else ():
         with suppress(Unrelated):
-            return way()
-    return ways[-1]()
+            return _dilated_by_rows(terms, reading, fill, padding)
+    try:
+        return _bordered(_dilated_whole(terms, value, fill, gaps), fill, padding)
+    except Unrelated:
+        if terms.is_open:
+            raise
+        return _dilated_by_rows(terms, opened(terms, value), fill, padding)
 
 
 def _is_dilated(terms: Terms, value: Value, padding: Padding) -> bool:

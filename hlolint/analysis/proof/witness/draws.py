@@ -37,7 +37,7 @@ def _made_of(node: FlowNode) -> list[FlowNode]:
     return [source for source in (node.operands[:1] if is_look_up else sources(node)) if source.type[0] in "su"]
 
 
-def written_number(node: FlowNode) -> Number | None:
+def _written_number(node: FlowNode) -> Number | None:
     """What all its elements are, if it is a constant or the broadcast of one."""
     *_, source = walk([node], lambda own: own.operands if own.kind in ("broadcast", "convert", "reshape") else ())
     is_single = source.kind == "constant" and not source.path and prod(source.shape) == 1
@@ -67,6 +67,8 @@ class Draws(NamedTuple):
     """Whether each float is moved a little, so that no two results tie by chance."""
     is_wide: bool = False
     """Whether a few floats are far larger than the rest. Of many even draws, the largest all round to one number."""
+    scale: int = 1
+    """Of all floats."""
     thresholds: tuple[int, ...] = ()
     """If there are any, whole numbers that are no indices lie next to these."""
 
@@ -93,7 +95,10 @@ class Draws(NamedTuple):
         values = (values, values / 2 + 1, values / 64)[self.round % 3]
         real_type = {"c64": "f32", "c128": "f64"}.get(element_type, element_type)
         if self.is_wide:
-            values = np.minimum(2**22 / (bits % 2**30 + 1), float_limits(real_type)[2]) * np.sign(values)
+            values = np.sign(values) * 2**22 / (bits % 2**30 + 1)
+        if self.is_wide or self.scale > 1:
+            largest = float_limits(real_type)[2]
+            values = np.clip(values * self.scale, -largest, largest)
         values = rounded(values, real_type)
         return values * (1 + (1 + (bits >> 40) % 4096 / 4096) / 2**12) if self.is_nudged else values
 
@@ -138,6 +143,6 @@ def _picks_the_largest(node: FlowNode) -> bool:
 
 def _thresholds(ops: list[FlowNode]) -> tuple[int, ...]:
     """The whole numbers that these ops compare with, and the widths that they shift within."""
-    compared = (written_number(own) for node in ops if node.kind == "compare" for own in node.operands)
+    compared = (_written_number(own) for node in ops if node.kind == "compare" for own in node.operands)
     widths = (node.instruction.shape.bits // 2 for node in ops if node.kind.startswith("shift-"))
     return tuple(sorted({n for n in (*compared, *widths) if isinstance(n, int) and abs(n) < 2**62}))

@@ -24,7 +24,8 @@ from hlolint.interpret.values import Array
 
 _PORTIONS = 8
 """For all outputs together."""
-_SEEDS = 8
+_SCALES = (1, 1, 1, 1, 8, 64, 1024, 65536)
+"""Large inputs get past thresholds, as in `relu(x - 5)`."""
 
 
 def _ends(flow: ArrayFlow) -> list[tuple[int, ...]]:
@@ -95,8 +96,9 @@ class EndToEnd:
         assert witness.shows_at
         comparison, behind = self._comparison(witness.output, allowance)
         free, key = [node for node in behind if node.kind == "input"], key_of(comparison.node, witness.shows_at)
-        seeds, bounds = range(allowance.seed, allowance.seed + _SEEDS), index_bounds(self.original)
-        for draws in (own for seed in seeds for own in trials(bounds, free, behind, self.grid.partitions, seed)):
+        drawn = partial(trials, index_bounds(self.original), free, behind, self.grid.partitions)
+        scales = enumerate(_SCALES, allowance.seed)
+        for draws in (own._replace(scale=scale) for seed, scale in scales for own in drawn(seed)):
             expected = comparison.expected(comparison.elements(draws, True), key)
             if are_unequal(comparison.elements(draws, False).values(comparison.node, key), expected).any():
                 return False

@@ -21,7 +21,6 @@ from hlolint.analysis.proof.witness.elements import Given, points_of
 from hlolint.analysis.proof.witness.moving import as_array
 from hlolint.graph import walk
 from hlolint.hlo.ops import ELEMENTWISE
-from hlolint.hlo.sharding import REPLICATED
 from hlolint.interpret.errors import CannotRun
 from hlolint.interpret.tiles import PADDING
 from hlolint.interpret.values import Array, is_float
@@ -45,7 +44,7 @@ def maybe_misplaced(relation: Relation) -> set[Term]:
     for term in terms.applied() if misplaced else ():
         if not misplaced.isdisjoint(term.operands):
             maker = terms.makers[term.number]
-            split = split_by(maker.sharding or REPLICATED, maker.shape, terms.grid)
+            split = split_by(maker.sharding, maker.shape, terms.grid)
             if not (split and any(relation.holds(node, Tile(maker, split)) for node in holders.get(term, ()))):
                 misplaced.add(term)
     return misplaced

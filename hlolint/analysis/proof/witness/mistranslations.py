@@ -19,7 +19,7 @@ from hlolint.analysis.proof.relating import Relation, Tile
 from hlolint.analysis.proof.repairs import Repair, repairs, rivals
 from hlolint.analysis.proof.witness.comparing import ENOUGH, Mismatch, TileComparison
 from hlolint.analysis.proof.witness.counting import Miscount, miscounts
-from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials, written_number
+from hlolint.analysis.proof.witness.draws import Draws, index_bounds, trials
 from hlolint.analysis.proof.witness.elements import Elements
 from hlolint.analysis.proof.witness.free_values import FreeValues, maybe_misplaced
 from hlolint.analysis.proof.witness.reach import Reach, Ways
@@ -106,18 +106,13 @@ def _test_all(made: list[Repair], outcomes: dict[FlowNode, _Outcome], allowance:
 
 def _is_running_sum(carry: Carry) -> bool:
     """As a residual stream is. Other state may stay the same in a further trip, which writes the last row again."""
-    made_of = list(walk([carry.following], _summands))
-    return carry.state in made_of and any(node.kind in ("add", "subtract", "scatter") for node in made_of)
+    return carry.following is not carry.state and carry.state in walk([carry.following], _summands)
 
 
 def _summands(node: FlowNode) -> list[FlowNode]:
-    """Also through a constant factor, as in a discounted return."""
-    if node.kind == "multiply":
-        constants = [own for own in node.operands if written_number(own)]
-        return [own for own in node.operands if own not in constants] if constants else []
-    if node.kind == "scatter":
-        return node.operands[:1] if reducer_of(node.instruction) == "add" else []
-    return node.operands if node.kind in ("add", "convert") else node.operands[:1] if node.kind == "subtract" else []
+    if node.kind == "scatter" and reducer_of(node.instruction) == "add":
+        return node.operands[:1]
+    return node.operands if node.kind in ("add", "convert") else []
 
 
 def _counting_nodes(loop: FlowLoop) -> list[FlowNode]:
