@@ -81,9 +81,10 @@ class FreeValues:
             if is_tainted:
                 self._tainted.add(node)
         while True:
-            self._terms.charge(8)
             wanted, used = self._rests_on(original, True), self._rests_on(compiled, False)
-            absent = ELEMENTWISE - {node.kind for node in self._cone(compiled, False)}
+            kinds = [node.kind for node in self._cone(compiled, False)]
+            self._terms.charge(8 + len(kinds) // 2)
+            absent = ELEMENTWISE.difference(kinds)
             terms = (term for term in wanted | used if term.tag not in _ALWAYS_FREE)
             tied = [term for term in terms if self._may_be_tied(term, wanted, used, absent)]
             if not tied:
