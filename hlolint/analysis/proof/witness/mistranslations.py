@@ -28,6 +28,8 @@ from hlolint.graph import reducer_of, trip_count, walk
 from hlolint.interpret.errors import CannotRun, OverBudget
 from hlolint.interpret.values import Array, is_float
 
+_PORTIONS = 12
+"""For all ops together."""
 _MOST_COUNTS = 512
 _MOST_FOLLOWED = 4
 _WORK_FOR_A_RETRY = 30_000_000
@@ -56,10 +58,11 @@ class _Proof:
 def sample_repairs(failed: Relation, allowance: Allowance) -> Sampling:
     """The fewest repairs come first. If one fault shows in many places, those lie too far behind it to be tested."""
     outcomes: dict[FlowNode, _Outcome] = {}
-    found = _sampled(failed, repairs(failed, earliest=False), outcomes, allowance)
-    if found.witness or not any(outcome.is_too_deep for outcome in outcomes.values()):
-        return found
-    return _sampled(failed, repairs(failed, earliest=True), {}, allowance)
+    with allowance.meter.limited(_PORTIONS * allowance.meter.portion):
+        found = _sampled(failed, repairs(failed, earliest=False), outcomes, allowance)
+        if found.witness or not any(outcome.is_too_deep for outcome in outcomes.values()):
+            return found
+        return _sampled(failed, repairs(failed, earliest=True), {}, allowance)
 
 
 def _sampled(
