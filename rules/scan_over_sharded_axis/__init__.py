@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hlolint.analysis.advice import Advice
 from hlolint.analysis.attribution import attribution_of
+from hlolint.analysis.costs import Cost
 from hlolint.api import (
     Collective,
     Example,
@@ -16,6 +18,7 @@ from hlolint.api import (
     place,
 )
 from hlolint.graph import annotated
+from hlolint.topology import TopologyError
 from hlolint.wording import plural
 
 if TYPE_CHECKING:
@@ -150,8 +153,13 @@ class ScanOverShardedAxis(Rule):
             help=_advice(scan, program),
             cause=(origin.source or str(shape), scan.axis, split.shards),
             involves=[*_slices_of(scan, origin.source), *sent, *(culprit[:1] if culprit else ())],
-            cost=self.time_cost(program, dict.fromkeys(sent, 1.0)) if sent and not is_wrong else None,
+            cost=None if is_wrong else self._cost(program, sent),
         )
+
+    def _cost(self, program: Program, sent: list[Instruction]) -> Cost | None:
+        with suppress(TopologyError):  # the finding holds on any machine
+            return self.time_cost(program, dict.fromkeys(sent, 1.0)) if sent else None
+        return None
 
 
 def _slices_of(scan: "Scan", line: Source | None) -> list[Instruction]:

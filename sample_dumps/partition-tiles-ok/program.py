@@ -36,8 +36,9 @@ def skip(x):
     return rows(y.reshape(2, 5, 2, 2).sum(3)), rows(jnp.cos(jnp.concatenate([rows(x), y], 2)))
 
 
-def tree(x):
-    return rows(lax.associative_scan(jnp.add, rows(x)))
+def interleaved(x):
+    even, odd = rows(jnp.concatenate([rows(x)[:1], jnp.sin(rows(x)[1:])])), jnp.cos(rows(x))
+    return rows(lax.pad(even, 0.0, ((0, 1, 1), (0, 0, 0))) + lax.pad(odd, 0.0, ((1, 0, 1), (0, 0, 0))))
 
 
 def spaced(x):
@@ -52,7 +53,7 @@ STEPS = {
     pooling: [(2, 16)],
     empty: [(2, 5, 3)],
     skip: [(2, 5, 4)],
-    tree: [(6, 4)],
+    interleaved: [(2, 4)],
     spaced: [(6, 7)],
     column: [(4, 7), ()],
 }

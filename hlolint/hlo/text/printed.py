@@ -29,7 +29,7 @@ _END_OF_BODY = deferred(r'\n\}(?![^\n]*\n(?:["}]|  ))')
 OPENING = deferred(rf"\n*(ENTRY )?{_OPENING}(?=\n)")
 
 
-class Scan(NamedTuple):
+class Scanned(NamedTuple):
     computations: list[Computation]
     shorthands: dict[Computation, list[TextInstruction]]
     """The ops that may be short for an async call."""
@@ -47,7 +47,7 @@ def end_of_batch(text: str, start: int) -> int:
     return text.rfind("\n}\n\n", start, start + _BATCH)
 
 
-def scan(text: str, start: int, end: int, first: Computation, first_line: int) -> Scan | None:
+def scan(text: str, start: int, end: int, first: Computation, first_line: int) -> Scanned | None:
     """From after the `{` of `first`, which is on `first_line`, to the end of its body or of a later one."""
     if end <= start or not text.startswith("\n  ", start) or text.count("{", start, end) != text.count("}", start, end):
         return None
@@ -72,7 +72,7 @@ def scan(text: str, start: int, end: int, first: Computation, first_line: int) -
     for computation in computations:
         listed: list[TextInstruction] = computation.instructions  # type: ignore[assignment]
         computation.root = listed[-1] if "R" in listed[-1].prefix else _marked_root(listed)
-    return Scan(computations, shorthands, line)
+    return Scanned(computations, shorthands, line)
 
 
 def _batches(text: str, start: int, end: int) -> Iterator[list[tuple[str, str, str, str, str]]]:

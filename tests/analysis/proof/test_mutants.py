@@ -10,7 +10,7 @@ STEPS = ("layers", "halos", "uneven", "stages")
 SAMPLES = {
     "partition-proved-ok": STEPS,
     "partition-odd-shapes-ok": ("gradients", "depthwise", "stencil", "counters", "banned", "first", "flags"),
-    "partition-tiles-ok": ("pooling", "empty", "skip", "tree", "spaced", "column"),
+    "partition-tiles-ok": ("pooling", "empty", "skip", "interleaved", "spaced", "column"),
 }
 FOLDERS = {step: folder for folder, steps in SAMPLES.items() for step in steps}
 ODD_STEPS = tuple(step for step in FOLDERS if step not in STEPS)
