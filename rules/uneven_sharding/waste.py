@@ -77,13 +77,13 @@ class Waste:
         """Those that an even split would not need. A gather for a product, say, is there in any case."""
         traffic, names = self._step.traffic, {axis.name for axis in self._axes}
         sizes = set(map(self._local_size, self._found))
-        found = []
+        smallest, found = min(sizes), []
         for pattern, transfers in traffic.by_pattern.items():
             if not {traffic.mesh.names[axis] for axis in traffic.mesh.axes_of(pattern)} <= names:
                 continue
             leaves_out = pattern.style == "pairs" and len(pattern.members) < traffic.count
             is_part = leaves_out or not traffic.mesh.fits(pattern)
-            for transfer in (one for one in transfers if one.kind in _MOVING and not _is_halo(one, min(sizes))):
+            for transfer in (one for one in transfers if one.kind in _MOVING and not _is_halo(one, smallest)):
                 has_size = any(operand.shape.size in sizes for operand in transfer.instruction.operands)
                 line = attribution_of(transfer.instruction).source if is_part or has_size else None
                 if (has_size and is_part) or (

@@ -11,7 +11,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 jax.config.update("jax_traceback_in_locations_limit", 1)
 jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
 mesh = Mesh(np.array(jax.devices()).reshape(2, 4), ("data", "model"))
-ORDER = ("NWC", "WIO", "NWC")
 
 
 def pin(x, *axes):

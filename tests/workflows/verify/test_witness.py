@@ -13,6 +13,7 @@ KERNEL = 'k = f32[] custom-call({}), custom_call_target="kernel"'
 COLUMNS = "sharding={devices=[1,2]<=[2]}"
 ROWS = "sharding={devices=[2,1,1]<=[2]}"
 SHARD_SIZE = f"dynamic_slice_sizes={{{SHARD}}}"
+BACKWARDS = "channel_id=1, replica_groups={{1,0}}, use_global_device_ids=true"
 ONE_WAY = "channel_id=2, source_target_pairs={{0,1}}"
 TO_SHARD = 'custom_call_target="SPMDFullToShardShape", sharding={manual}'
 TO_FULL = 'custom_call_target="SPMDShardToFullShape"'
@@ -93,8 +94,7 @@ def test_a_wrong_index_is_followed_into_the_scatter_that_reads_it(tmp_path):
     )
     rest = f"x = f32[64] parameter(1), {WHOLE}; u = f32[8] parameter(2), {WHOLE}"
     before = f"i = s32[8] parameter(0), {SPLIT}; {rest}; g = s32[8] copy(i), {WHOLE}; {scatter}, {WHOLE}"
-    backwards = "channel_id=1, replica_groups={{1,0}}, use_global_device_ids=true"
-    after = f"i = s32[4] parameter(0), {SPLIT}; {rest}; g = s32[8] all-gather(i), dimensions={{0}}, {backwards}"
+    after = f"i = s32[4] parameter(0), {SPLIT}; {rest}; g = s32[8] all-gather(i), dimensions={{0}}, {BACKWARDS}"
     assert only_finding(RULE, with_kernel(tmp_path, before, f"{after}; {scatter}"))["data"]["rests_on"] == "operands"
 
 
@@ -294,17 +294,16 @@ def test_an_index_is_drawn_for_the_table_under_test_although_it_also_leads_into_
     assert only_finding(RULE, looked_up(tmp_path, SHARD // 2, both, both))["severity"] == "error"
 
 
-def filled(direction):
-    """As `jnp.take` does, with NaN for an index that is out of range."""
-    return (
-        f"top = s32[] constant({SHARD - 1}); tops = s32[64] broadcast(top), dimensions={{}}; "
-        f"ok = pred[64] compare(i, tops), direction={direction}; nan = f32[] constant(nan); "
-        "nans = f32[64] broadcast(nan), dimensions={}; y = f32[64] select(ok, g, nans)"
-    )
+FILLED = (
+    f"top = s32[] constant({SHARD - 1}); tops = s32[64] broadcast(top), dimensions={{}}; "
+    "ok = pred[64] compare(i, tops), direction=LE; nan = f32[] constant(nan); "
+    "nans = f32[64] broadcast(nan), dimensions={}; y = f32[64] select(ok, g, nans)"
+)
+"""As `jnp.take` does, with NaN for an index that is out of range."""
 
 
 def test_a_look_up_that_is_not_joined_is_followed_through_the_mask_on_its_indices(tmp_path):
-    folder = looked_up(tmp_path, SHARD // 2 - 1, filled("LE"), filled("LE"), join="copy(m)")
+    folder = looked_up(tmp_path, SHARD // 2 - 1, FILLED, FILLED, join="copy(m)")
     assert verify(folder)["status"] == "differs"
 
 
@@ -336,9 +335,8 @@ def test_a_joined_array_that_is_gathered_backwards_is_found_before_a_long_sum(tm
         inputs = f"a = f32[1,{size}] parameter(0), {COLUMNS}; b = f32[1,{size}] parameter(1), {COLUMNS}"
         return f"{inputs}; c = f32[2,{size}] concatenate(a, b), dimensions={{0}}{split}"
 
-    backwards = "channel_id=1, replica_groups={{1,0}}, use_global_device_ids=true"
     before = f"{joined(WIDE, f', {COLUMNS}')}; g = f32[2,{WIDE}] copy(c), {WHOLE}; {rest}, {WHOLE}"
-    after = f"{joined(SHARD, '')}; g = f32[2,{WIDE}] all-gather(c), dimensions={{1}}, {backwards}; {rest}"
+    after = f"{joined(SHARD, '')}; g = f32[2,{WIDE}] all-gather(c), dimensions={{1}}, {BACKWARDS}; {rest}"
     assert "of this `concatenate`" in only_finding(RULE, with_kernel(tmp_path, before, after))["message"]
 
 

@@ -192,7 +192,7 @@ def _places(terms: Terms, value: Value) -> Iterator[tuple[View, Starts]]:
             is_windowed = terms.makers[name.term.number].kind in ("convolution", "reduce-window")
             if is_windowed and not terms.is_open and INDEX not in own:
                 # No sharding describes the padded operand, and its last devices may hold nothing that places them.
-                ends = [size if own < size else 0 for own, size in zip(shape, name.shape, strict=True)]
+                ends = [size if tile < size else 0 for tile, size in zip(shape, name.shape, strict=True)]
                 if (starts := starts_in(value, terms.mosaics[name.term], ends)) and starts not in known:
                     yield name, starts
 

@@ -115,9 +115,8 @@ def _select_and_scatter(terms: Terms, node: FlowNode, array: Value, source: Valu
     """The gradient of a pooling. If its windows tile the array, each is on its own, so they can be split."""
     windows, counts = node.instruction.window, node.operands[1].shape
     shape = tuple(size for count, window in zip(counts, windows, strict=True) for size in (count, window.size))
-    if any(window != WindowDimension(window.size, window.size) for window in windows) or prod(shape) != prod(
-        node.shape
-    ):
+    are_adjacent = all(window == WindowDimension(window.size, window.size) for window in windows)
+    if not are_adjacent or prod(shape) != prod(node.shape):
         return along_windows(terms, node, array, source, start)
     positions = range(0, len(shape), 2)
     labels = [[axis if axis in positions else None for axis in range(len(shape))], positions, []]

@@ -75,8 +75,7 @@ class EndToEnd:
         blocked: list[int] = []
         end = min(meter.budget, meter.spent + _PORTIONS * meter.portion)
         for done, output in enumerate(outputs):
-            comparison, behind = self._comparison(output, allowance)
-            free = [node for node in behind if node.kind == "input"]
+            comparison, behind, free = self._comparison(output, allowance)
             work = min(max(end - meter.spent, 0) // (2 * (len(outputs) - done)), meter.portion)
             count = next((n for n in (256, 64, 16) if is_shallow(self.original, output, min(work, 10**9), n)), 2)
             outcome = comparison.run(
@@ -94,8 +93,8 @@ class EndToEnd:
     def contradicts(self, witness: Witness, allowance: Allowance) -> bool:
         """Whether the element of the output that it flows into is right, on all trials of the inputs."""
         assert witness.shows_at
-        comparison, behind = self._comparison(witness.output, allowance)
-        free, key = [node for node in behind if node.kind == "input"], key_of(comparison.node, witness.shows_at)
+        comparison, behind, free = self._comparison(witness.output, allowance)
+        key = key_of(comparison.node, witness.shows_at)
         drawn = partial(trials, index_bounds(self.original), free, behind, self.grid.partitions)
         scales = enumerate(_SCALES, allowance.seed)
         for draws in (own._replace(scale=scale) for seed, scale in scales for own in drawn(seed)):
@@ -104,11 +103,12 @@ class EndToEnd:
                 return False
         return True
 
-    def _comparison(self, output: int, allowance: Allowance) -> tuple[TileComparison, list[FlowNode]]:
-        """With all that the output is computed from in the original."""
+    def _comparison(self, output: int, allowance: Allowance) -> tuple[TileComparison, list[FlowNode], list[FlowNode]]:
+        """With all that the output is computed from in the original, and the inputs among that."""
         tile = Tile(self.original.outputs[output], self.outputs[output])
         comparison = TileComparison(self.compiled.outputs[output], tile, self.grid, self._given, allowance)
-        return comparison, list(walk([tile.whole], sources))
+        behind = list(walk([tile.whole], sources))
+        return comparison, behind, [node for node in behind if node.kind == "input"]
 
     def _witness(self, comparison: TileComparison, mismatch: Mismatch, output: int, free: list[FlowNode]) -> Witness:
         draws, machine, key = mismatch.draws, mismatch.original.machine, mismatch.keys[:1]

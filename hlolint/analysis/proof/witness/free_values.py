@@ -3,7 +3,7 @@
 That is sound for the partitioner, which knows nothing about values. Later passes do, so it is never used on them.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -81,17 +81,17 @@ class FreeValues:
             if is_tainted:
                 self._tainted.add(node)
         while True:
-            wanted, used = self._rests_on(original, True), self._rests_on(compiled, False)
-            kinds = [node.kind for node in self._cone(compiled, False)]
-            self._terms.charge(8 + len(kinds) // 2)
-            absent = ELEMENTWISE.difference(kinds)
+            ops, compiled_ops = self._cone(original, True), self._cone(compiled, False)
+            wanted, used = self._free_terms(ops, True), self._free_terms(compiled_ops, False)
+            self._terms.charge(8 + len(compiled_ops) // 2)
+            absent = ELEMENTWISE - {node.kind for node in compiled_ops}
             terms = (term for term in wanted | used if term.tag not in _ALWAYS_FREE)
             tied = [term for term in terms if self._may_be_tied(term, wanted, used, absent)]
             if not tied:
                 break
             self._opened.add(max(tied, key=lambda term: term.number))
         self.makers: list[FlowNode] = [self._terms.makers[term.number] for term in wanted | used]
-        self.ops = list(self._cone(original, True))
+        self.ops = ops
         """Of the original, from the free values to the node."""
 
     def _all_sources(self, node: FlowNode) -> list[FlowNode]:
@@ -147,11 +147,10 @@ class FreeValues:
         is_masked = term.tag.name == "select" and term.operands[0].is_known
         return is_float(self._terms.makers[term.number].type) and not is_masked
 
-    def _cone(self, node: FlowNode, is_original: bool) -> Iterator[FlowNode]:
-        return walk([node], lambda own: () if self._free(own, is_original) else sources(own))
+    def _cone(self, node: FlowNode, is_original: bool) -> list[FlowNode]:
+        return list(walk([node], lambda own: () if self._free(own, is_original) else sources(own)))
 
-    def _rests_on(self, node: FlowNode, is_original: bool) -> set[Term]:
-        nodes = self._cone(node, is_original)
+    def _free_terms(self, nodes: list[FlowNode], is_original: bool) -> set[Term]:
         return {term for own in nodes if (value := self._free(own, is_original)) for term in terms_in(value)}
 
     def given(self, draws: Draws, is_original: bool) -> Given:
